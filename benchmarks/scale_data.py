@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgeopt.analysis.fidelity import assess, compare
-from edgeopt.analysis.recording import record
 from edgeopt.data.load import open_data
 from edgeopt.data.split import split
+from edgeopt.evaluation.fidelity import assess, compare
+from edgeopt.evaluation.recording import record
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.runtime.litert import Runner

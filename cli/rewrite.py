@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgeopt.options import METHODS, Options
+from edgeopt.options import LINKS, METHODS, Options
 
 from . import flags
 from .output import finish, progress_unless
@@ -43,6 +43,12 @@ def _words(context: click.Context, flag: click.Parameter, text: str | None) -> l
     "--optimize",
     type=click.Choice(["latency"]),
     help="Choose lossy passes for the fastest model within --max-drop.",
+)
+@click.option(
+    "--link",
+    type=click.Choice(LINKS),
+    default=Options.link,
+    help="How the device is connected, for --optimize latency.",
 )
 @click.option(
     "--quantize",

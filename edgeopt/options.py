@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from edgeopt.errors import EdgeoptError
 
@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from edgeopt.passes.base import Pass
 
 METHODS = ("auto", "minmax", "tuned", "finetune", "qat")
+LINKS = ("usb2", "usb3", "pcie")
 SYNTHETIC = "synthetic"
+
+TaskName = Literal["classes", "multilabel", "masks", "other"]
+TASKS = get_args(TaskName)
+# For every image input, or for each by its name.
+PreprocessOption: TypeAlias = (
+    "str | Preprocess | Sequence[str] | Mapping[str, str | Preprocess] | None"
+)
 
 
 @dataclass(frozen=True)
@@ -24,9 +32,11 @@ class Options:
     eval_data: Any = None
     labels: Any = None  # the class names in output order, or a file of them
     ignore_label: int | None = None
-    preprocess: str | Preprocess | None = None
+    preprocess: PreprocessOption = None
+    task: TaskName | None = None
     passes: str | Sequence[str | Pass] = ()
     optimize: str | None = None
+    link: str = "usb3"  # by whose predicted latency the optimizer ranks
     quantize: str = "auto"
     max_drop: float = 1.0
     min_snr: float = 20.0  # in dB, for outputs that are judged by their noise
@@ -43,6 +53,8 @@ class Options:
         for holds, message in (
             (self.quantize in METHODS, f"--quantize takes one of {', '.join(METHODS)}"),
             (self.optimize in (None, "latency"), "--optimize takes latency"),
+            (self.link in LINKS, f"--link takes one of {', '.join(LINKS)}"),
+            (self.task in (None, *TASKS), f"--task takes one of {', '.join(TASKS)}"),
             (0 <= self.max_drop < math.inf, "--max-drop takes points, 0 or more"),
             (math.isfinite(self.min_snr), "--min-snr takes decibels"),
             (self.balance is None or 0 <= self.balance <= 1, "--balance runs from 0 to 1"),

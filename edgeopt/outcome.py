@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,13 +11,14 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Shape, Value
 
 if TYPE_CHECKING:
-    from edgeopt.analysis.fidelity import Fidelity
     from edgeopt.data.balance import ClassMix
     from edgeopt.data.split import Parts
+    from edgeopt.evaluation.fidelity import Fidelity
     from edgeopt.passes.quantize.ladder import Climb
     from edgeopt.passes.quantize.sensitivity import LayerSensitivity
 
-Verdict = Literal["passed", "missed", "inconclusive", "unchecked"]
+Verdict = Literal["passed", "inconclusive", "unverified", "missed", "unchecked"]
+WITHHELD = ("unverified", "missed")  # such a file does not get the plain name
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,13 @@ class Report:
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def list_pass(self, name: str, layers: Iterable[str], lossy: bool) -> None:
+        """A pass that runs again keeps its one entry, which gains the layers."""
+        applied = {each.name: each for each in self.passes}
+        earlier = applied[name].layers if name in applied else ()
+        applied[name] = AppliedPass(name, lossy, tuple(dict.fromkeys((*earlier, *layers))))
+        self.passes = list(applied.values())
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from edgeopt.analysis.fidelity import assess, compare
-from edgeopt.analysis.preprocessing import Choice, choose_preprocess, preprocess_of_file
-from edgeopt.analysis.recording import record
 from edgeopt.api.files import StrPath
 from edgeopt.api.result import Loading, Result, load_several
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
+from edgeopt.evaluation.fidelity import assess, compare
+from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
 from edgeopt.options import Options
 from edgeopt.passes.lower import canonicalize, runnable
-from edgeopt.passes.pixels import holds_preprocessing
-from edgeopt.pipeline import open_for
+from edgeopt.pipeline.rewrite import open_for
+from edgeopt.preprocessing.choice import Choice, choose_preprocess, preprocess_of_file
+from edgeopt.preprocessing.folding import holds_preprocessing
 from edgeopt.progress import say
 from edgeopt.report.document import Json, document, to_json
 

@@ -10,24 +10,24 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from edgeopt import pipeline, progress
+from edgeopt import progress
 from edgeopt.api.compiling import Compiler, compile_files
 from edgeopt.api.files import Moves, StrPath, safe_stem, write_files
 from edgeopt.api.folder import PAGE, REPORT, describe, is_usable, make_way
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
 from edgeopt.api.vitis import handover
-from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.keras.writer import to_keras
 from edgeopt.formats.tflite.reader import read_tflite
-from edgeopt.options import Options
+from edgeopt.options import Options, PreprocessOption, TaskName
 from edgeopt.outcome import Outcome, Verdict
 from edgeopt.passes.base import Pass
+from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.report.document import Json, document, plain, to_json
 from edgeopt.targets.edgetpu.compiler import TIME_LIMIT, find_compiler
 
 if TYPE_CHECKING:
-    from edgeopt.analysis.saliency import Saliency
+    from edgeopt.evaluation.saliency import Saliency
 
 _OPTIONS = {field.name for field in fields(Options)}
 _Files = dict[str, tuple[str, bytes]]  # by role: the name and the content
@@ -40,9 +40,11 @@ class RewriteKeywords(Loading, total=False):
     eval_data: Any
     labels: StrPath | Sequence[str] | None
     ignore_label: int | None
-    preprocess: str | Preprocess | None
+    preprocess: PreprocessOption
+    task: TaskName | None
     passes: str | Sequence[str | Pass]
     optimize: Literal["latency"] | None
+    link: str
     quantize: Literal["auto", "minmax", "tuned", "finetune", "qat"]
     max_drop: float
     min_snr: float
@@ -199,7 +201,7 @@ def rewrite(
 
 
 def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
-    from edgeopt.analysis.saliency import saliency_maps
+    from edgeopt.evaluation.saliency import saliency_maps
     from edgeopt.passes.lower import runnable
 
     assert outcome.parts and outcome.parts_in_file

@@ -16,7 +16,7 @@ from edgeopt.report.drawing import draw_graph
 from edgeopt.text import printable
 
 if TYPE_CHECKING:
-    from edgeopt.analysis.saliency import Saliency
+    from edgeopt.evaluation.saliency import Saliency
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from edgeopt.analysis.cost import multiply_adds
-from edgeopt.analysis.fidelity import output_error
 from edgeopt.analysis.prediction import predict
-from edgeopt.analysis.recording import record
+from edgeopt.evaluation.fidelity import output_error
+from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lossy.concat_to_add import concat_to_add, concatenated_skips

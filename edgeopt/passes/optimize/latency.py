@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from edgeopt.analysis.fidelity import Fidelity
 from edgeopt.analysis.prediction import predict
+from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lossy.prune_channels import UnreachableError, overflow, prune_channels

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from edgeopt.analysis.fidelity import compare, output_error
-from edgeopt.analysis.outputs import class_amounts
-from edgeopt.analysis.recording import Recording, record
 from edgeopt.data.split import Parts
 from edgeopt.errors import ModelError
+from edgeopt.evaluation.fidelity import compare, output_error
+from edgeopt.evaluation.outputs import class_amounts
+from edgeopt.evaluation.recording import Recording, record
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.quantize.outliers import rare_samples
 from edgeopt.passes.quantize.plan import Scheme

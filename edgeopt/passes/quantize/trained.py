@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from edgeopt.analysis.outputs import Head, before_softmax
-from edgeopt.analysis.recording import Recording
 from edgeopt.data.dataset import Dataset
+from edgeopt.evaluation.outputs import Head, before_softmax
+from edgeopt.evaluation.recording import Recording
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Value

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeopt.analysis.fidelity import Fidelity
+from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Pass
 from edgeopt.passes.exact.operands import has_real_weights

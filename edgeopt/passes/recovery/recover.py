@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from edgeopt.analysis.fidelity import Fidelity, compare
-from edgeopt.analysis.recording import Metric, record
-from edgeopt.analysis.verdict import SNR_FLOOR_DB
 from edgeopt.data.split import split
 from edgeopt.errors import DataError, ModelError
+from edgeopt.evaluation.fidelity import Fidelity, compare
+from edgeopt.evaluation.recording import Metric, record
+from edgeopt.evaluation.verdict import SNR_FLOOR_DB
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lower import runnable

@@ -11,7 +11,6 @@ import tflite
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from edgeopt.analysis.preprocessing import choose_preprocess
 from edgeopt.data.load import open_data
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
@@ -23,6 +22,7 @@ from edgeopt.ir.node import Quant, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import version_of
 from edgeopt.passes.lower import canonicalize, lower, runnable
+from edgeopt.preprocessing.choice import choose_preprocess
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 from tests.formats.tflite import files

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeopt.analysis.recording import record
+from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Source
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.trained import finetune, qat

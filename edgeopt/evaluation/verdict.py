@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from edgeopt.analysis.intervals import Interval
+from edgeopt.evaluation.intervals import Interval
 
 Verdict = Literal["passed", "inconclusive", "missed"]
 

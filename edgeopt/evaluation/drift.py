@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeopt.analysis.intervals import Ratios, bootstrap
-from edgeopt.analysis.outputs import Head
+from edgeopt.evaluation.intervals import Ratios, bootstrap
+from edgeopt.evaluation.outputs import Head
 from edgeopt.ir.node import Array
 
 IDENTICAL_DB = 150.0  # JSON has no infinity

@@ -6,29 +6,29 @@ canonical float -> lossy passes and recovery -> lower -> quantize -> write -> ve
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from edgeopt.analysis.branches import branches, split_outputs
-from edgeopt.analysis.fidelity import compare
-from edgeopt.analysis.outputs import class_amounts
 from edgeopt.analysis.prediction import predict
-from edgeopt.analysis.preprocessing import choose_preprocess
-from edgeopt.analysis.recording import record
 from edgeopt.data.balance import DEFAULT_BALANCE
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.load import open_data
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.data.split import Parts, split, undivided
 from edgeopt.errors import EdgeoptError
+from edgeopt.evaluation.branches import branches, split_outputs
+from edgeopt.evaluation.fidelity import compare
+from edgeopt.evaluation.outputs import class_amounts
+from edgeopt.evaluation.recording import record
 from edgeopt.formats.tflite.metadata import with_updated_metadata
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Quant
 from edgeopt.ir.shapes import require_static
 from edgeopt.options import SYNTHETIC, Options
-from edgeopt.outcome import AppliedPass, Calibration, Outcome, Port, Preprocessing, Report
+from edgeopt.outcome import Calibration, Outcome, Port, Preprocessing, Report
 from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.lower import (
@@ -38,12 +38,18 @@ from edgeopt.passes.lower import (
     lower_with_log,
     runnable,
 )
-from edgeopt.passes.pixels import holds_preprocessing, pixel_scale, taking_pixels, without_casts
 from edgeopt.passes.quantize.ladder import Job, quantize
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.sensitivity import sensitivity
 from edgeopt.passes.quantize.synthetic import starting_images, synthesize
 from edgeopt.passes.quantize.tuned import Setting
+from edgeopt.preprocessing.choice import choose_preprocess
+from edgeopt.preprocessing.folding import (
+    holds_preprocessing,
+    pixel_scale,
+    taking_pixels,
+    without_casts,
+)
 from edgeopt.progress import say
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
@@ -89,7 +95,17 @@ class _Rewrite:
     def run(self) -> Outcome:
         self._refuse_what_cannot_work()
         parts = self._divide_data()
-        rewritten = self._apply_exact(self._apply_passes(parts))
+        lossy = [each for each in self.passes if each.lossy]
+        finish = partial(self._finish, parts)
+        if not lossy and not self.options.optimize:
+            return finish(self.original, self.report)
+        from edgeopt.pipeline.lossy import with_lossy_passes
+
+        return with_lossy_passes(self.original, lossy, parts, self.options, self.report, finish)
+
+    def _finish(self, parts: Parts | None, graph: Graph, report: Report) -> Outcome:
+        self.report = replace(report, passes=[*report.passes], notes=[*report.notes])
+        rewritten = self._apply_exact(graph)
         setting, parts_in_file = None, parts
         if self.options.architecture_only:
             final = self._lower(rewritten)
@@ -182,39 +198,6 @@ class _Rewrite:
             self.report.notes += parts.notes
         return parts
 
-    def _apply_passes(self, parts: Parts | None) -> Graph:
-        """The lossy passes that were asked for."""
-        graph, options = self.original, self.options
-        lossy = [each for each in self.passes if each.lossy]
-        if not lossy and not options.optimize:
-            return graph
-        from edgeopt.passes.optimize.latency import optimize_latency
-        from edgeopt.passes.recovery.recover import Recovery, apply_lossy
-
-        context = Context(self.target, parts.training if parts else None, options.seed)
-        recovery = Recovery(
-            held_out=parts.selection if parts else None,
-            max_drop=options.max_drop,
-            seconds=options.time_budget,
-            loss=options.loss,
-            metric=options.metric,
-            min_snr=options.min_snr,
-        )
-        runs = []
-        if lossy:
-            graph, self.report.recovery = apply_lossy(graph, lossy, context, recovery)
-            self.report.notes += self.report.recovery.notes
-            runs += self.report.recovery.passes
-        if options.optimize:
-            graph, found = optimize_latency(graph, context, recovery, original=self.original)
-            self.report.optimization = found
-            self.report.notes += found.notes
-            runs += found.passes
-        for each in runs:
-            if each.changed:
-                self._list_pass(each.name, each.layers, lossy=True)
-        return graph
-
     def _apply_exact(self, graph: Graph) -> Graph:
         for each in self.passes:
             if not each.lossy and (changed := each(graph, Context(self.target))) is not graph:
@@ -305,16 +288,9 @@ class _Rewrite:
 
     def _log(self, rewritten: Rewritten) -> Graph:
         for name, layers in rewritten.changes.items():
-            self._list_pass(name, layers, lossy=False)
+            self.report.list_pass(name, layers, lossy=False)
         self.report.notes += rewritten.warnings
         return rewritten.graph
-
-    def _list_pass(self, name: str, layers: Iterable[str], lossy: bool) -> None:
-        """A pass that runs again keeps its one entry, which gains the layers."""
-        applied = {each.name: each for each in self.report.passes}
-        earlier = applied[name].layers if name in applied else ()
-        applied[name] = AppliedPass(name, lossy, tuple(dict.fromkeys((*earlier, *layers))))
-        self.report.passes = list(applied.values())
 
 
 def _beyond_pixels(setting: Setting) -> Iterator[str]:

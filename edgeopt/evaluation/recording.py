@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgeopt.analysis.branches import Branch, branches
-from edgeopt.analysis.outputs import Reading, read_outputs
-from edgeopt.analysis.scores import Tally
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.source import Spool
 from edgeopt.errors import ModelError
+from edgeopt.evaluation.branches import Branch, branches
+from edgeopt.evaluation.outputs import Reading, read_outputs
+from edgeopt.evaluation.scores import Tally
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Shape
 from edgeopt.progress import track

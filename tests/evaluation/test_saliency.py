@@ -1,7 +1,7 @@
 import numpy as np
 
-from edgeopt.analysis.saliency import GRID, saliency_maps
 from edgeopt.data.load import open_data
+from edgeopt.evaluation.saliency import GRID, saliency_maps
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
 

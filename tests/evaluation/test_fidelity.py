@@ -4,13 +4,13 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from edgeopt.analysis.fidelity import assess, compare, output_error
-from edgeopt.analysis.intervals import Ratios, agresti_min, bootstrap, wilson
-from edgeopt.analysis.outputs import class_amounts
-from edgeopt.analysis.recording import record
-from edgeopt.analysis.verdict import judge_drop
 from edgeopt.data.load import open_data
 from edgeopt.errors import ModelError
+from edgeopt.evaluation.fidelity import assess, compare, output_error
+from edgeopt.evaluation.intervals import Ratios, agresti_min, bootstrap, wilson
+from edgeopt.evaluation.outputs import class_amounts
+from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.verdict import judge_drop
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from edgeopt.analysis.fidelity import assess
-from edgeopt.analysis.preprocessing import choose_preprocess
-from edgeopt.analysis.recording import record
 from edgeopt.data.load import open_data
 from edgeopt.data.preprocess import PRESETS, Preprocess
 from edgeopt.errors import DataError
+from edgeopt.evaluation.fidelity import assess
+from edgeopt.evaluation.recording import record
 from edgeopt.formats.load import load_model
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Quant
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.lower import canonicalize, runnable
+from edgeopt.preprocessing.choice import choose_preprocess
 from edgeopt.runtime.litert import Runner
 from tests.samples import COLOUR, for_classifier
 

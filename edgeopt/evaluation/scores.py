@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgeopt.analysis.intervals import (
+from edgeopt.data.source import listed
+from edgeopt.evaluation.intervals import (
     Interval,
     Ratios,
     bootstrap,
     widened,
     wilson,
 )
-from edgeopt.analysis.outputs import Head, Task
-from edgeopt.data.source import listed
+from edgeopt.evaluation.outputs import Head, Task
 from edgeopt.ir.node import Array
 
 METRICS: dict[Task, str] = {

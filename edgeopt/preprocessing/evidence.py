@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeopt.analysis.outputs import Head, read_outputs
-from edgeopt.analysis.scores import Tally
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.data.source import spread
+from edgeopt.evaluation.outputs import Head, read_outputs
+from edgeopt.evaluation.scores import Tally
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Value
 from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgeopt.analysis import verdict as rules
-from edgeopt.analysis.drift import Decisions, Drift, Noise
-from edgeopt.analysis.intervals import (
+from edgeopt.data.dataset import Dataset
+from edgeopt.errors import DataError
+from edgeopt.evaluation import verdict as rules
+from edgeopt.evaluation.drift import Decisions, Drift, Noise
+from edgeopt.evaluation.intervals import (
     FEWEST_GROUPS,
     Interval,
     Ratios,
@@ -17,12 +19,10 @@ from edgeopt.analysis.intervals import (
     bootstrap,
     widened,
 )
-from edgeopt.analysis.outputs import Task
-from edgeopt.analysis.recording import Metric, Recording, Run
-from edgeopt.analysis.scores import METRICS, Scores, class_score
-from edgeopt.analysis.verdict import Judgement, Verdict
-from edgeopt.data.dataset import Dataset
-from edgeopt.errors import DataError
+from edgeopt.evaluation.outputs import Task
+from edgeopt.evaluation.recording import Metric, Recording, Run
+from edgeopt.evaluation.scores import METRICS, Scores, class_score
+from edgeopt.evaluation.verdict import Judgement, Verdict
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.runtime.litert import Runner

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeopt.analysis import input_evidence as evidence
-from edgeopt.analysis.scores import METRICS
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import PRESETS, Preprocess
 from edgeopt.data.source import Picture, spread
 from edgeopt.errors import DataError
+from edgeopt.evaluation.scores import METRICS
 from edgeopt.formats.tflite.metadata import stated_normalization
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
+from edgeopt.preprocessing import evidence
 
 # Distances from the first BatchNorm's statistics.
 CLOSE = 0.35  # it was trained on such images, scaled this way

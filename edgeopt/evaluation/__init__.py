@@ -1,0 +1,1 @@
+"""How good a model is, and whether what it lost is within the budget."""

@@ -1,0 +1,1 @@
+"""How pixels become a model's input: the evidence, the choice, and folding it into the file."""
