@@ -15,6 +15,7 @@ Tone = Literal["good", "doubt", "bad"]
 _VERDICTS = {
     "passed": "check passed",
     "missed": "budget missed",
+    "unverified": "not verified",
     "inconclusive": "check inconclusive",
     "unchecked": "not checked",
 }
