@@ -17,11 +17,15 @@ from itertools import count
 from pathlib import Path
 
 from edgeopt.api.files import Moves, is_among, safe_stem
+from edgeopt.outcome import WITHHELD, Verdict
 from edgeopt.report.document import Json
 
 REPORT, PAGE = "report.json", "report.html"
+# The verdicts that keep a model from its plain name, and the word that its name then carries.
+MARKS: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"}
+_MARKED_ENDING = rf"\.({'|'.join(MARKS.values())})\.tflite"
 _COMPILED_ENDING = r"(_segment_\d+_of_\d+)?_edgetpu\.(tflite|log)"
-_DISPOSABLE = re.compile(rf"({_COMPILED_ENDING}|\.rejected\.tflite|_report\.(json|html))$")
+_DISPOSABLE = re.compile(rf"({_COMPILED_ENDING}|{_MARKED_ENDING}|_report\.(json|html))$")
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,15 @@ def describe(role: str, name: str, content: bytes) -> Json:
 
 
 def is_usable(report: Json) -> bool:
-    return bool(report["form"] == "int8" and report["verdict"] != "missed")
+    return bool(report["form"] == "int8" and report["verdict"] not in WITHHELD)
 
 
 def make_way(folder: Path, report: Json, names: Collection[str], inputs: Collection[Path]) -> Moves:
     """The moves that must come before this run's files, `names`, take their places."""
     stem, origin = report["stem"], (report["source"]["path"], report["target"])
     present = _files_in(folder)
-    kept = present & {*names, f"{stem}_int8.tflite", f"{stem}_int8.rejected.tflite"}
+    marked = (f"{stem}_int8.{mark}.tflite" for mark in MARKS.values())
+    kept = present & {*names, f"{stem}_int8.tflite", *marked}
     kept |= compiled_files(folder, [f"{stem}_int8"])
     moves: Moves = {}
     for run in filter(None, (_read_run(folder, prefix) for prefix in ("", f"{stem}_"))):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from edgeopt import progress
 from edgeopt.api.compiling import Compiler, compile_files
 from edgeopt.api.files import Moves, StrPath, safe_stem, write_files
-from edgeopt.api.folder import PAGE, REPORT, describe, is_usable, make_way
+from edgeopt.api.folder import MARKS, PAGE, REPORT, describe, is_usable, make_way
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
 from edgeopt.api.vitis import handover
 from edgeopt.errors import EdgeoptError, ModelError
@@ -59,7 +59,7 @@ class RewriteKeywords(Loading, total=False):
 
 
 class Rewrite(Result):
-    """`tflite` is the file for the device, even if it missed the budget: look at `verdict`."""
+    """`tflite` is the file for the device, even if it failed its check: look at `verdict`."""
 
     def __init__(
         self, outcome: Outcome, origin: Origin, options: Options, saliency: Sequence[Saliency]
@@ -140,17 +140,18 @@ class Rewrite(Result):
     def _models(self, stem: str, keras: bool) -> _Files:
         outcome, report = self._outcome, self._outcome.report
         files: _Files = {}
-        if report.verdict == "missed":
-            files["rejected"] = f"{stem}_{report.form}.rejected.tflite", self.tflite
+        mark = MARKS.get(report.verdict)
+        if mark:
+            files[mark] = f"{stem}_{report.form}.{mark}.tflite", self.tflite
         elif report.form != "architecture":
             files[report.form] = f"{stem}_{report.form}.tflite", self.tflite
         if report.form == "architecture":
             return files | self._for_keras(f"{stem}_architecture")
         try:
             if keras:
-                rejected = ".rejected" * (report.verdict == "missed")
-                files |= self._for_keras(f"{stem}_rewritten{rejected}")
-            if report.target == "dpu" and report.verdict != "missed":
+                name = f"{stem}_rewritten"
+                files |= self._for_keras(f"{name}.{mark}" if mark else name)
+            if report.target == "dpu" and not mark:
                 calibration = outcome.parts.calibration if outcome.parts else None
                 files |= handover(stem, outcome.rewritten, calibration)
         except ModelError as error:  # the TFLite file and its report still stand

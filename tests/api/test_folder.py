@@ -123,3 +123,31 @@ def test_any_name_gives_files_inside_the_folder(name, tmp_path):
     run(out, classifier(name), {})
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(files) == 3 and all(p.parent == out and not p.name.startswith(".") for p in files)
+
+
+def unverified(folder, target="edgetpu", **saving):
+    result = edgeopt.rewrite(classifier(), **quick(target=target))
+    result._outcome.report.verdict = result.report["verdict"] = "unverified"
+    result.save(folder, **saving)
+    return result
+
+
+@pytest.mark.parametrize("target", ["edgetpu", "dpu"])
+def test_an_unverified_model_is_marked_and_goes_no_further(target, tmp_path, stand_in_compiler):
+    out = tmp_path / "out"
+    report = unverified(out, target, keras=True, compiler=stand_in_compiler).report
+    assert {file["role"]: file["name"] for file in report["files"]} == {
+        "unverified": "tiny_int8.unverified.tflite",
+        "keras": "tiny_rewritten.unverified.keras",
+        "page": "report.html",
+    }
+    assert len(contents(out)) == 4 and report["compilation"] is None
+
+
+def test_an_unverified_run_sets_a_usable_one_aside_and_gives_way_to_the_next(tmp_path):
+    earlier = run(tmp_path)
+    unverified(tmp_path)
+    assert [path.name for path in tmp_path.glob("*.tflite")] == ["tiny_int8.unverified.tflite"]
+    assert contents(tmp_path)["tiny_int8.tflite.1.bak"] == earlier.tflite
+    assert not run(tmp_path).report["set_aside"]
+    assert [path.name for path in tmp_path.glob("*.tflite")] == ["tiny_int8.tflite"]
