@@ -84,11 +84,6 @@ loading = _all_of(
         help="The module or .py file that defines the model's custom layers.",
     ),
     click.option("--weights", type=PATH, help="The weights that go with an architecture JSON."),
-    click.option(
-        "--as-trained",
-        is_flag=True,
-        help="Compute as the old Keras that saved the file did, where today's differs.",
-    ),
 )
 
 reading_data = _all_of(
