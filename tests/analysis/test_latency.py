@@ -1,9 +1,13 @@
+import json
+
 import pytest
 
 from edgeopt.analysis.prediction import predict
+from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.lower import lower
 from edgeopt.targets.catalog import get_target
+from edgeopt.targets.edgetpu.timing import instructions
 from tests.predicting import EDGETPU, Net, conv_stack, on_tpu
 
 
@@ -28,8 +32,18 @@ def test_variants_of_one_model_rank_as_they_should():
 
 def test_squeeze_excite_pays_on_the_link_even_for_a_small_map():
     plain, excited = (on_tpu(block(side=4, excite=each)).latency_ms for each in (False, True))
-    assert 1 < excited["usb2"].estimate - plain["usb2"].estimate < 2
-    assert 0.1 < excited["usb3"].estimate - plain["usb3"].estimate < 0.3
+    assert 0.1 < excited["usb2"].estimate - plain["usb2"].estimate < 0.4
+    assert 0.01 < excited["usb3"].estimate - plain["usb3"].estimate < 0.06
+
+
+def test_instructions_with_squeeze_excite_are_those_of_real_compiled_files(shared):
+    folder = shared / "compiler-truth" / "squeeze_excite"
+    shares = []
+    for truth in map(json.loads, (folder / "truth.jsonl").read_text().splitlines()):
+        graph = read_tflite((folder / f"{truth['name']}.tflite").read_bytes())
+        mapped = (node for i, node in enumerate(graph.nodes) if i not in truth["cpu_op_indices"])
+        shares.append(sum(map(instructions, mapped)) / truth["instruction_bytes"])
+    assert shares == pytest.approx([1, 1], abs=0.15)
 
 
 def test_overflowing_the_cache_is_a_cliff():

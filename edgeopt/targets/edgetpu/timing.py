@@ -19,8 +19,8 @@ from edgeopt.targets.target import Link, Timing
 # These become part of the op before them, or only change where the next op reads.
 FREE = (Op.QUANTIZE, Op.PAD)
 INSTRUCTION_BYTES = 2600  # for an op on a map, as is usual in deep compiled image models
-# What squeeze-excite's product adds, by one pair of compiled GhostNets: see docs/papers.md.
-GATE_INSTRUCTION_BYTES = 44_000
+# What squeeze-excite's product adds to that, by two compiled detectors: 2 and 8 kB a gate.
+GATE_INSTRUCTION_BYTES = 5000
 
 
 def work(node: Node) -> dict[str, float]:
