@@ -14,7 +14,7 @@ from edgeopt.passes.recovery.recover import Recovery, apply_lossy
 from edgeopt.targets.catalog import get_target
 
 # Takes a float model through quantization to its verdict, and leaves the given report as it is.
-Finish = Callable[[Graph, Report], Outcome]
+Finish = Callable[[Graph, Report, Options], Outcome]
 
 
 def with_lossy_passes(
@@ -46,4 +46,4 @@ def with_lossy_passes(
     for each in runs:
         if each.changed:
             report.list_pass(each.name, each.layers, lossy=True)
-    return finish(graph, report)
+    return finish(graph, report, options)

@@ -98,12 +98,15 @@ class _Rewrite:
         lossy = [each for each in self.passes if each.lossy]
         finish = partial(self._finish, parts)
         if not lossy and not self.options.optimize:
-            return finish(self.original, self.report)
+            return finish(self.original, self.report, self.options)
         from edgeopt.pipeline.lossy import with_lossy_passes
 
         return with_lossy_passes(self.original, lossy, parts, self.options, self.report, finish)
 
-    def _finish(self, parts: Parts | None, graph: Graph, report: Report) -> Outcome:
+    def _finish(
+        self, parts: Parts | None, graph: Graph, report: Report, options: Options
+    ) -> Outcome:
+        self.options = options
         self.report = replace(report, passes=[*report.passes], notes=[*report.notes])
         rewritten = self._apply_exact(graph)
         setting, parts_in_file = None, parts
