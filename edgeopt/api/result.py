@@ -27,7 +27,6 @@ class Loading(TypedDict, total=False):
     trust_model: bool
     custom_objects: CustomObjects | None
     weights: StrPath | None
-    as_trained: bool
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,6 @@ def load(model: Any, **loading: Unpack[Loading]) -> Result:
         trust=loading.get("trust_model", False),
         custom_objects=loading.get("custom_objects"),
         weights=loading.get("weights"),
-        as_trained=loading.get("as_trained", False),
     )
     return Result(graph, origin)
 

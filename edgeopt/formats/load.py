@@ -26,14 +26,12 @@ def load_model(
     trust: bool = False,
     custom_objects: CustomObjects | None = None,
     weights: str | os.PathLike[str] | None = None,
-    as_trained: bool = False,
 ) -> Graph:
     """Read a path, a file's bytes, a live Keras model or a Graph.
 
     A Keras model comes back in the canonical float form, a TFLite file as it stands. No code from
     a file runs unless `trust` is set; `custom_objects` then names the module that defines its
-    layers. `weights` is the weights file that goes with an architecture. `as_trained` computes as
-    the old Keras that saved the file did, where today's Keras differs.
+    layers. `weights` is the weights file that goes with an architecture.
     """
     if isinstance(source, bytearray | memoryview):
         source = bytes(source)
@@ -50,14 +48,7 @@ def load_model(
 
         weights_path = None if weights is None else Path(weights)
         graph = load_keras(
-            source,
-            kind,
-            _name(source),
-            input_shapes,
-            trust,
-            custom_objects,
-            weights_path,
-            as_trained,
+            source, kind, _name(source), input_shapes, trust, custom_objects, weights_path
         )
     except (ModelError, OSError) as error:
         subject = source if isinstance(source, Path) else "the model"

@@ -168,7 +168,7 @@ def test_other_public_files_are_read_or_refused_with_their_cause(shared):
             assert np.isfinite(Runner(graph)(np.ones(graph.inputs[0].shape))[0]).all()
 
 
-def test_a_theano_digit_classifier_reads_digits_only_as_trained(shared):
+def test_a_theano_digit_classifier_reads_digits(shared):
     from PIL import Image, ImageDraw, ImageFont
 
     def drawn(digit):
@@ -177,13 +177,8 @@ def test_a_theano_digit_classifier_reads_digits_only_as_trained(shared):
         ImageDraw.Draw(image).text((14, 14), str(digit), 255, font, "mm", stroke_width=0.3)
         return np.array(image, np.float32) / 255
 
-    def right(as_trained):
-        path = shared / "models" / "wild" / "k20_lenet_chfirst.h5"
-        runner = Runner(runnable(load_model(path, as_trained=as_trained)))
-        return sum(runner(drawn(digit))[0].argmax() == digit for digit in range(10))
-
-    assert right(as_trained=True) >= 7
-    assert right(as_trained=False) <= 3
+    runner = Runner(runnable(load_model(shared / "models" / "wild" / "k20_lenet_chfirst.h5")))
+    assert sum(runner(drawn(digit))[0].argmax() == digit for digit in range(10)) >= 7
 
 
 def test_weights_that_cannot_be_used_are_not_ignored(h5, tmp_path):

@@ -31,6 +31,7 @@ class Request:
     input_shapes: InputShapes | None = None
     custom_objects: Any = None
     weights: Path | None = None
+    corner_bilinear: bool = False
 
 
 def export(model: Any, input_shapes: InputShapes | None, folder: Path) -> list[str]:
@@ -122,9 +123,25 @@ def _load_keras(path: Path, request: Request) -> Any:
         if isinstance(layer, keras.layers.RNN) and is_short:
             layer.unroll = True
             layer._could_use_gpu_kernel = False  # tf_keras's fused path always loops
+        if request.corner_bilinear and type(layer) is keras.layers.UpSampling2D:
+            _upsample_from_corners(layer)
         if isinstance(layer, keras.Model) and request.input_shapes:
             layer.input_spec = None  # or it would insist on the size that it was saved with
     return model
+
+
+def _upsample_from_corners(layer: Any) -> None:
+    """As the old Keras that saved the layer did."""
+    tf = tensorflow()
+    order = [0, 2, 3, 1] if layer.data_format == "channels_first" else [0, 1, 2, 3]
+
+    def call(x: Any) -> Any:
+        x = tf.transpose(x, order)
+        y = tf.compat.v1.image.resize_bilinear(x, np.multiply(x.shape[1:3], layer.size))
+        return tf.transpose(y, np.argsort(order))
+
+    if layer.interpolation == "bilinear":
+        layer.call = call
 
 
 def _custom_objects(named: Any) -> dict[str, Any]:

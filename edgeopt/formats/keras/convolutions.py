@@ -16,6 +16,7 @@ from edgeopt.formats.keras.layout import (
     spatial_axes,
     spatial_rank,
 )
+from edgeopt.formats.keras.limits import MAX_PIECES
 from edgeopt.formats.keras.rules import Call, choose, reads, require, whole_numbers
 from edgeopt.ir.node import Array, Value
 from edgeopt.ir.ops.names import Op
@@ -30,10 +31,35 @@ def _window(
     stride, dilation = as_pair(c, strides), as_pair(c, dilation_rate)
     if padding == "causal" and spatial_rank(c) == 1:
         x, padding = c.b.pad(x, [[0, 0], [0, 0], [dilation[1] * (size[1] - 1), 0], [0, 0]]), "valid"
-    if padding == "same" and c.reading.flip_kernels:  # Theano puts the odd row on the other side
-        require(stride == [1, 1] and size[0] * size[1] % 2, "Theano's uneven 'same' padding")
+    if padding == "same" and c.reading.theano:
+        reach = [(side - 1) * rate + 1 for side, rate in zip(size, dilation)]
+        if margins := _theano_margins(x, reach, stride, [side // 2 for side in reach]):
+            x, padding = c.b.pad(x, [[0, 0], *margins, [0, 0]]), "valid"
     padding = choose("padding", padding, _PADDINGS)
     return x, {"stride": stride, "dilation": dilation, "padding": padding}
+
+
+def _theano_margins(
+    x: Value, reach: list[int], stride: list[int], before: list[int]
+) -> list[list[int]] | None:
+    """Theano's 'same' puts a fixed margin first. None where TensorFlow's comes to the same."""
+    sides = zip(x.shape[1:3], reach, stride)
+    totals = [max((side - 1) // step * step + window - side, 0) for side, window, step in sides]
+    if before == [total // 2 for total in totals]:
+        return None
+    return [[first, max(total - first, 0)] for first, total in zip(before, totals)]
+
+
+def _with_edges(c: Call, x: Value, margins: list[list[int]]) -> Value:
+    """Padded with its outermost rows and columns, which changes no window's maximum."""
+    for axis, (before, after) in enumerate(margins, 1):
+        is_along = np.arange(x.rank) == axis
+        first, last = (
+            c.b.slice(x, (is_along * at).tolist(), np.where(is_along, 1, x.shape).tolist())
+            for at in (0, x.shape[axis] - 1)
+        )
+        x = c.b.concat([*[first] * before, x, *[last] * after], axis)
+    return x
 
 
 def _kernel(c: Call, size: list[int], inputs: int, outputs: int, data_format: Any = None) -> Array:
@@ -46,8 +72,7 @@ def _kernel(c: Call, size: list[int], inputs: int, outputs: int, data_format: An
         kernel = c.take(outputs, inputs, *size).transpose(2, 3, 1, 0)
     else:
         kernel = c.take(*size[-spatial_rank(c) :], inputs, outputs)
-    kernel = kernel.reshape(*size, inputs, outputs)
-    return kernel[::-1, ::-1] if c.reading.flip_kernels else kernel
+    return kernel.reshape(*size, inputs, outputs)
 
 
 def _by_output(kernel: Array) -> Array:
@@ -85,6 +110,8 @@ def convolution(
         if x.channels % groups or filters % groups:
             raise ValueError(f"its channels do not divide into {groups} groups")
         kernel = _kernel(c, size, x.channels // groups, filters, data_format)
+        if c.reading.theano:  # it convolves where others correlate, except in depthwise layers
+            kernel = kernel[::-1, ::-1]
         bias = c.bias(use_bias, filters)
         x, window = _window(c, x, size, strides, padding, dilation_rate)
         if groups == x.channels > 1:
@@ -143,7 +170,7 @@ def transposed(
 ) -> Value:
     require(groups == 1, f"groups={groups}")
     require(c.reading.version >= (2,), "a Keras 1 transposed convolution")
-    require(not c.reading.flip_kernels, "a Theano transposed convolution")
+    require(not c.reading.theano, "a Theano transposed convolution")
     stride, dilation = as_pair(c, strides), as_pair(c, dilation_rate)
     padding = choose("padding", padding, _PADDINGS)
     require(max(dilation) <= 64, f"dilation_rate={dilation_rate}")
@@ -182,10 +209,20 @@ def pool(
     data_format: str | None = None,
 ) -> Value:
     op = Op.MAX_POOL_2D if "max" in c.layer.kind.lower() else Op.AVERAGE_POOL_2D
-    require(padding != "same" or not c.reading.flip_kernels, "Theano's 'same' pooling")
-    window = as_pair(c, pool_size), as_pair(c, strides or pool_size)
+    size, stride = as_pair(c, pool_size), as_pair(c, strides or pool_size)
     padding = choose("padding", padding, _PADDINGS)
-    return on_image(c, x, saved_format(c, data_format), lambda x: c.b.pool(op, x, *window, padding))
+
+    def pooled(x: Value) -> Value:
+        if padding == "SAME" and c.reading.theano:
+            before = [side - 2 if side > 2 and side % 2 else side - 1 for side in size]
+            if margins := _theano_margins(x, size, stride, before):
+                require(max(size) <= MAX_PIECES, f"pool_size={pool_size}")
+                # A repeated edge leaves the mean of two as it is, but not that of more.
+                require(op == Op.MAX_POOL_2D or max(size) <= 2, "Theano's uneven 'same' averaging")
+                return c.b.pool(op, _with_edges(c, x, margins), size, stride)
+        return c.b.pool(op, x, size, stride, padding)
+
+    return on_image(c, x, saved_format(c, data_format), pooled)
 
 
 @reads("ops.AveragePool", "ops.MaxPool")

@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import re
 
-from edgeopt.formats.keras.network import Layer
+from edgeopt.formats.keras.network import Json, Layer
 from edgeopt.formats.keras.rules import Reading
 from edgeopt.formats.keras.saved import Saved
 
+_UNTOLD_BILINEAR = (
+    "TensorFlow 1.14 and earlier upsampled bilinearly from pixel corners, and 1.15 from pixel "
+    "centres. This file does not show which of them saved it, and was read from centres. If it "
+    "was trained on 1.14 or earlier, save it again there as a functional Model, which does show."
+)
 
-def start_reading(model: Layer, saved: Saved, as_trained: bool) -> Reading:
+
+def start_reading(model: Layer, saved: Saved) -> Reading:
     version = tuple(map(int, re.findall(r"\d+", saved.version)[:2]))
-    reading = Reading(saved.keras3, version)
-    configs = [leaf.config for leaf in model.leaves()]
-    formats = {leaf.config.get("data_format") for leaf in model.leaves() if leaf.kind != "Flatten"}
+    reading = Reading(saved.keras3, version, saved.theano)
+    leaves = list(model.leaves())
+    formats = {leaf.config.get("data_format") for leaf in leaves if leaf.kind != "Flatten"}
     if formats - {None} == {"channels_first"}:
         reading.default_format = "channels_first"
 
-    # No Keras of today opens a Keras 1 file, so there is only one way to read it.
-    if saved.theano and any("kernel_size" in config for config in configs):
-        reading.flip_kernels = as_trained or version < (2,)
-        if not reading.flip_kernels:
-            reading.notes.append(
-                "The model was saved on Theano, which flips kernels when it convolves. It was "
-                "read as today's Keras reads it, unflipped, which is NOT the function that was "
-                "trained. Pass --as-trained to flip them, and compare the two on labelled data."
-            )
-    stand_alone = version < (2, 4) and "tf" not in saved.version
-    if stand_alone and any(config.get("interpolation") == "bilinear" for config in configs):
-        reading.corner_bilinear = as_trained
-        if not as_trained:
-            reading.notes.append(
-                f"Keras {saved.version} upsampled bilinearly from pixel corners. The model was "
-                "read as today's Keras reads it, from pixel centres, which shifts the result by "
-                "a fraction of a pixel. Pass --as-trained for the old way."
-            )
+    if version < (2, 4) and any(leaf.config.get("interpolation") == "bilinear" for leaf in leaves):
+        corners = _is_before_tensorflow_1_15(leaves) if "tf" in saved.version else True
+        reading.corner_bilinear = bool(corners)
+        if corners is None:
+            reading.notes.append(_UNTOLD_BILINEAR)
     return reading
+
+
+def _is_before_tensorflow_1_15(leaves: list[Layer]) -> bool | None:
+    """None where nothing tells: tf.keras gave one version number from 1.13 to 2.1.
+
+    Only TensorFlow 1's initializers save a dtype, and 1.15 added `ragged` to its inputs.
+    """
+    initializers: list[Json] = [
+        value["config"]
+        for leaf in leaves
+        for option, value in leaf.config.items()
+        if option.endswith("_initializer") and isinstance(value, dict)
+    ]
+    inputs = [leaf.config for leaf in leaves if leaf.kind == "InputLayer"]
+    if any("ragged" in each for each in inputs) or any(
+        "dtype" not in each for each in initializers
+    ):
+        return False
+    return True if inputs and initializers else None

@@ -10,7 +10,7 @@ from edgeopt.errors import ModelError
 from edgeopt.formats.keras import saved as opening
 from edgeopt.formats.keras.hdf5 import read_hdf5
 from edgeopt.formats.keras.network import NeedsTrust
-from edgeopt.formats.keras.reader import notes_on, read_keras
+from edgeopt.formats.keras.reader import dialect_of, read_keras
 from edgeopt.formats.kinds import Kind
 from edgeopt.formats.shapes import InputShapes
 from edgeopt.ir.graph import Graph, Source
@@ -24,20 +24,20 @@ def load_keras(
     trust: bool,
     custom_objects: Any,
     weights: Path | None,
-    as_trained: bool,
 ) -> Graph:
     saved = None
     try:
         saved = _open(source, kind, weights)
         # Custom objects may redefine a name that we know, so they go to TensorFlow as well.
         if not (trust and custom_objects):
-            return read_keras(saved, name, input_shapes, as_trained)
+            return read_keras(saved, name, input_shapes)
     except NeedsTrust as reason:
         if saved and saved.version.startswith("1."):
             raise ModelError(
                 f"{reason}, and TensorFlow cannot open a Keras 1 file. Rebuild the model in "
                 "today's Keras and copy its weights over."
             ) from reason
+        _refuse_theano(saved, f"{reason}, and ")
         if not trust:
             raise ModelError(
                 f"{reason}. With --trust-model (trust_model=True in Python) TensorFlow converts it "
@@ -45,20 +45,31 @@ def load_keras(
                 "you trust; name the module of its custom layers with --custom-objects."
             ) from reason
 
+    _refuse_theano(saved, "--custom-objects sends it to TensorFlow, and ")
+
     from edgeopt.formats.keras.converter import Request
     from edgeopt.formats.keras.trusted import convert_trusted
 
     keras3 = saved.keras3 if saved else kind is not Kind.LIVE or opening.is_keras3(source)
-    notes = notes_on(saved) if saved else []
-    if notes and as_trained:
-        raise ModelError("TensorFlow cannot follow --as-trained, so leave it or --trust-model out.")
+    dialect = dialect_of(saved) if saved else None
     if kind is Kind.LIVE and weights:
         raise ModelError("TensorFlow converts it as it is. Call its load_weights() first.")
     if kind is Kind.JSON and not weights:
         weights = opening.weights_beside(source)
-    request = Request(keras3, input_shapes, custom_objects, weights)
-    about = Source(name, opening.flavour_of(keras3), notes=tuple(notes))
+    corners = bool(dialect and dialect.corner_bilinear)
+    request = Request(keras3, input_shapes, custom_objects, weights, corners)
+    about = Source(name, opening.flavour_of(keras3), notes=tuple(dialect.notes if dialect else ()))
     return convert_trusted(source, kind, request, about)
+
+
+def _refuse_theano(saved: opening.Saved | None, why_converted: str) -> None:
+    """Goes by the weights, since a custom layer may convolve too."""
+    if saved and saved.theano and any(array.ndim > 2 for array in saved.weights.arrays.values()):
+        raise ModelError(
+            f"{why_converted}it was saved on Theano, whose flipped kernels TensorFlow would "
+            "misread. Rebuild the model in today's Keras, and copy its weights over with each "
+            "convolution's kernel flipped along its spatial axes."
+        )
 
 
 def _open(source: Any, kind: Kind, weights: Path | None) -> opening.Saved:
@@ -74,4 +85,7 @@ def _open(source: Any, kind: Kind, weights: Path | None) -> opening.Saved:
         Kind.KERAS_FOLDER: opening.open_folder,
         Kind.LIVE: opening.open_live,
     }[kind](source)
-    return replace(saved, weights=read_hdf5(weights)) if weights else saved
+    if not weights:
+        return saved
+    store = read_hdf5(weights)  # the backend that trained these decides how they are read
+    return replace(saved, weights=store, backend=store.text("backend") or saved.backend)

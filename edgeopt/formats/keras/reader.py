@@ -65,9 +65,7 @@ _SYNONYMS = {
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def read_keras(
-    saved: Saved, name: str, input_shapes: InputShapes | None = None, as_trained: bool = False
-) -> Graph:
+def read_keras(saved: Saved, name: str, input_shapes: InputShapes | None = None) -> Graph:
     """Raises NeedsTrust if the model has something that only its own code can explain."""
     with _blaming("its architecture"):
         model = parse_layer(saved.config, RULES)
@@ -80,16 +78,16 @@ def read_keras(
         else:
             attach_live_weights(model.network, saved.weights)
     with _blaming("its architecture"), np.errstate(all="raise", under="ignore"):
-        reader = _Reader(start_reading(model, saved, as_trained))
+        reader = _Reader(start_reading(model, saved))
         graph = reader.read(model.network, input_shapes)
     graph = apply_rules(graph, *activations.HARD_SWISH_RULES)
     return replace(graph, source=replace(graph.source, name=name, flavour=flavour_of(saved.keras3)))
 
 
-def notes_on(saved: Saved) -> list[str]:
-    """Where today's Keras, which TensorFlow converts with, differs from the one that saved it."""
+def dialect_of(saved: Saved) -> Reading:
+    """Where the Keras that saved it differs from today's, which TensorFlow converts with."""
     with _blaming("its architecture"):
-        return start_reading(parse_layer(saved.config), saved, as_trained=False).notes
+        return start_reading(parse_layer(saved.config), saved)
 
 
 def _has_weights(layer: Layer) -> bool:

@@ -29,7 +29,7 @@ class Reading:
 
     keras3: bool
     version: tuple[int, ...]
-    flip_kernels: bool = False
+    theano: bool = False
     corner_bilinear: bool = False
     default_format: str = "channels_last"  # for old configs that leave it out
     saved_batch: int = 1  # where the model fixes one

@@ -147,25 +147,83 @@ def test_keras_1_kernels_are_flipped_only_on_theano(tmp_path, suffix, expected):
     np.testing.assert_array_equal(run(graph, [CORNER])[0], np.full((1, 1, 2, 2), expected))
 
 
-def test_keras_2_on_theano_warns_and_can_be_read_as_trained(tmp_path):
-    options = {"filters": 1, "kernel_size": [3, 3], "use_bias": False}
-    config = old_sequential(layer("Conv2D", "c", batch_input_shape=[None, 3, 3, 1], **options))
-    weights = {"c": {"c/kernel": RAMP.reshape(3, 3, 1, 1)}}
-    path = write_h5(tmp_path / "m.h5", config, weights, backend="theano")
-    today, trained = load_model(path), load_model(path, as_trained=True)
-    assert (run(today, [CORNER])[0].item(), run(trained, [CORNER])[0].item()) == (0, 8)
-    assert "--as-trained" in today.source.notes[0]
-    assert not trained.source.notes
+def on_theano(path, kind, side, kernel=None, **options):
+    config = old_sequential(layer(kind, "c", batch_input_shape=[None, side, side, 1], **options))
+    weights = {} if kernel is None else {"c": {"c/kernel": kernel[..., None, None]}}
+    return load_model(write_h5(path / "m.h5", config, weights, backend="theano"))
 
 
-def test_old_bilinear_upsampling_warns_and_can_be_read_as_trained(tmp_path):
-    options = {"size": [1, 2], "interpolation": "bilinear", "batch_input_shape": [None, 1, 2, 1]}
-    path = write_h5(tmp_path / "m.h5", old_sequential(layer("UpSampling2D", "up", **options)), {})
-    today, trained = load_model(path), load_model(path, as_trained=True)
-    x = [np.array([0, 4], np.float32)]
-    assert run(today, x)[0].ravel().tolist() == [0, 1, 3, 4]
-    assert run(trained, x)[0].ravel().tolist() == [0, 2, 4, 4]
-    assert "--as-trained" in today.source.notes[0]
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"), [("Conv2D", {"filters": 1}, 8), ("DepthwiseConv2D", {}, 0)]
+)
+def test_keras_2_on_theano_flipped_all_but_depthwise_kernels(tmp_path, kind, options, expected):
+    graph = on_theano(tmp_path, kind, 3, RAMP, kernel_size=[3, 3], use_bias=False, **options)
+    assert run(graph, [CORNER])[0].item() == expected
+    assert not graph.source.notes
+
+
+def test_the_backend_of_newer_weights_decides_the_flip(tmp_path):
+    on_theano(tmp_path, "Conv2D", 3, RAMP, filters=1, kernel_size=[3, 3], use_bias=False)
+    newer = write_h5(tmp_path / "w.h5", None, {"c": {"c/kernel:0": RAMP.reshape(3, 3, 1, 1)}})
+    assert run(load_model(tmp_path / "m.h5", weights=newer), [CORNER])[0].item() == 0
+
+
+def windows(image, size, stride, before, fill):
+    """Those of Theano's 'same' padding."""
+    padded = np.pad(image, (before, size), constant_values=fill)
+    every = np.lib.stride_tricks.sliding_window_view(padded, (size, size))
+    return every[: len(image) : stride, : len(image) : stride]
+
+
+@pytest.mark.parametrize("side", [6, 7])
+@pytest.mark.parametrize(("size", "stride"), [(2, 1), (2, 2), (3, 1), (3, 2), (4, 2), (5, 3)])
+def test_theano_pads_in_its_own_way(tmp_path, rng, side, size, stride):
+    image, kernel = (rng.normal(size=(n, n)).astype(np.float32) for n in (side, size))
+    same = {"strides": [stride] * 2, "padding": "same"}
+
+    def check(graph, expected):
+        np.testing.assert_allclose(run(graph, [image])[0][0, ..., 0], expected, atol=1e-5)
+
+    options = {"filters": 1, "kernel_size": [size] * 2, "use_bias": False}
+    convolved = (windows(image, size, stride, size // 2, 0) * kernel[::-1, ::-1]).sum((2, 3))
+    check(on_theano(tmp_path, "Conv2D", side, kernel, **options, **same), convolved)
+    pooled = windows(image, size, stride, {2: 1, 3: 1, 4: 3, 5: 3}[size], np.nan)
+    same["pool_size"] = [size] * 2
+    check(on_theano(tmp_path, "MaxPooling2D", side, **same), np.nanmax(pooled, (2, 3)))
+    if size == 2:
+        check(on_theano(tmp_path, "AveragePooling2D", side, **same), np.nanmean(pooled, (2, 3)))
+
+
+CORNERS, CENTRES = [0, 2, 4, 4], [0, 1, 3, 4]
+TF1, TF2 = {"dtype": "float32"}, {}
+
+
+@pytest.mark.parametrize(
+    ("version", "input_options", "initializer", "expected", "is_told"),
+    [
+        ("2.2.4", None, TF2, CORNERS, True),
+        ("2.3.1", {}, TF2, CORNERS, True),
+        ("2.2.4-tf", {}, TF1, CORNERS, True),
+        ("2.2.4-tf", {"ragged": False}, TF1, CENTRES, True),
+        ("2.2.4-tf", {}, TF2, CENTRES, True),
+        ("2.2.4-tf", None, TF2, CENTRES, True),
+        ("2.2.4-tf", None, TF1, CENTRES, False),
+        ("2.4.0", None, TF1, CENTRES, True),
+    ],
+)
+def test_bilinear_upsampling_is_that_of_the_keras_that_saved_it(
+    tmp_path, version, input_options, initializer, expected, is_told
+):
+    shape = {"batch_input_shape": [None, 1, 2, 1]}
+    ones = {"class_name": "Ones", "config": initializer}
+    config = old_sequential(
+        *([] if input_options is None else [layer("InputLayer", "x", **shape, **input_options)]),
+        layer("UpSampling2D", "up", size=[1, 2], interpolation="bilinear", **shape),
+        layer("Dense", "d", units=1, use_bias=False, kernel_initializer=ones),
+    )
+    graph = load_model(write_h5(tmp_path / "m.h5", config, {"d": {"d/kernel:0": [[1]]}}, version))
+    assert run(graph, [np.array([0, 4], np.float32)])[0].ravel().tolist() == expected
+    assert ["1.14" in note for note in graph.source.notes] == ([] if is_told else [True])
 
 
 SOURCE = layer("InputLayer", "x", batch_input_shape=[None, 2])

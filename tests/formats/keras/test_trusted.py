@@ -11,6 +11,7 @@ from edgeopt.errors import ModelError
 from edgeopt.formats.load import load_model
 from edgeopt.passes.lower import canonicalize
 from edgeopt.runtime.litert import Runner
+from tests.formats.keras.files import layer, old_sequential, write_h5
 from tests.formats.keras.oracle import predict, randomize, saved
 from tests.graphs import assert_close, ops, random_inputs
 
@@ -116,3 +117,21 @@ def test_a_missing_custom_layer_is_named(tmp_path):
     path = saved(keras.Sequential([keras.Input((2,)), Homemade()]), tmp_path / "m.keras")
     with pytest.raises(ModelError, match=r"class 'Homemade'[^{]*--custom-objects"):
         load_model(path, trust=True)
+
+
+def test_old_bilinear_upsampling_is_converted_as_trained(tmp_path):
+    (module := tmp_path / "old_layers.py").write_text(CUSTOM.format(keras="keras"))
+    options = {"size": [1, 2], "interpolation": "bilinear", "batch_input_shape": [None, 1, 2, 1]}
+    config = old_sequential(layer("UpSampling2D", "up", **options), layer("Doubled", "twice"))
+    graph = load_model(write_h5(tmp_path / "m.h5", config, {}), trust=True, custom_objects=module)
+    assert Runner(graph)(np.array([0, 4], np.float32))[0].ravel().tolist() == [1, 5, 9, 9]
+
+
+@pytest.mark.parametrize("objects", [None, "old_layers"])
+def test_a_theano_model_never_meets_the_converter(objects, tmp_path):
+    options = {"filters": 1, "kernel_size": [3, 3], "batch_input_shape": [None, 3, 3, 1]}
+    config = old_sequential(layer("Conv2D", "c", use_bias=False, **options), layer("Doubled", "y"))
+    weights = {"c": {"c/kernel": np.ones((3, 3, 1, 1))}}
+    path = write_h5(tmp_path / "m.h5", config, weights, backend="theano")
+    with pytest.raises(ModelError, match="saved on Theano"):
+        load_model(path, trust=True, custom_objects=objects)
