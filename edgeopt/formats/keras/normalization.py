@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeopt.formats.keras.arithmetic import affine, numbers
 from edgeopt.formats.keras.layout import along, channel_axis
-from edgeopt.formats.keras.rules import Call, axes_of, reads, require
+from edgeopt.formats.keras.rules import Call, axes_of, reads, require, whole_numbers
 from edgeopt.ir.node import Array, Value
 from edgeopt.ir.ops.names import Op
 
@@ -58,6 +58,7 @@ def _spread(x: Value, axes: list[int], array: Array) -> Array:
 
 
 def _parameter(c: Call, x: Value, axes: list[int]) -> Array:
+    """Keras reshapes it, and does not transpose it, where the axes are out of order."""
     return _spread(x, axes, c.take(*(x.shape[axis] for axis in axes)))
 
 
@@ -89,13 +90,13 @@ def layer_norm(
     rms_scaling: bool = False,
 ) -> Value:
     require(not rms_scaling, "rms_scaling=True")
-    axes = sorted(axes_of(x, axis))
+    axes = sorted(axes_of(x, axis)) if c.reading.keras3 else axes_of(x, axis)
     return _scaled_and_centred(c, _standardized(c, x, axes, epsilon), axes, scale, center)
 
 
 @reads("RMSNormalization", weighted=True)
 def rms_norm(c: Call, x: Value, *, axis: Any = -1, epsilon: float = 1e-6) -> Value:
-    axes = sorted(axes_of(x, axis))
+    axes = axes_of(x, sorted(whole_numbers(axis)))
     return _scaled_and_centred(c, _over_rms(c, x, axes, epsilon), axes, True, False)
 
 

@@ -61,6 +61,8 @@ _SYNONYMS = {
     "pad_width": "paddings",
     "slice_spec": "key",
 }
+# Keras 3 casts every layer's input to the layer's dtype. In Keras 2 only these cast to integers.
+_CASTING = re.compile("Rescaling|Resizing|CenterCrop|Random")
 # What a config of the wrong form makes Python raise.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
@@ -202,8 +204,7 @@ class _Reader:
                 options[name] = value
             elif not _IRRELEVANT.fullmatch(name):
                 require(all(part is None for part in flatten(value)), f"the option {given!r}")
-        policy = str(config.get("dtype"))
-        require("_from_" not in policy, "weights quantized by Keras")
+        self._check_policy(layer, flatten(args))
 
         def run(inner: Layer, inputs: list[Any]) -> Any:
             return self._call(inner, inputs, {}, training)
@@ -219,6 +220,16 @@ class _Reader:
         if isinstance(result, np.ndarray) and result.size > MAX_PIECES:
             raise ValueError("it computes a large constant where a shape is expected")
         return result
+
+    def _check_policy(self, layer: Layer, inputs: list[Any]) -> None:
+        """Any float is read as float32. A layer that casts to integers drops the fractions."""
+        policy = str(layer.config.get("dtype"))
+        require("_from_" not in policy, "weights quantized by Keras")
+        whole = re.search(r"\b(u?int\d+|bool)\b", policy)
+        is_operation = layer.kind.startswith(("ops.", "raw.", "tf."))
+        if whole and not is_operation and (self.reading.keras3 or _CASTING.match(layer.kind)):
+            dtypes = {x.dtype.name for x in inputs if isinstance(x, Value)}
+            require(dtypes == {whole[0]}, f"dtype={whole[0]}")
 
     def _count(self, layer: Layer) -> None:
         """Nested models that are called twice multiply, so a small file can ask for a lot."""

@@ -219,3 +219,24 @@ def test_what_is_not_understood_is_named(keras, make, named):
     x = keras.Input((4, 4, 2))
     with pytest.raises(ModelError, match=f"'odd'.*{named}.*--trust-model"):
         load_model(keras.Model(x, make(keras.layers)(x)))
+
+
+@pytest.mark.parametrize("axis", [[-1, 1], [3, 2], [2, 1]])
+def test_normalization_over_axes_out_of_order(keras, axis, tmp_path):
+    kinds = ["LayerNormalization", *(["RMSNormalization"] if is_keras3(keras) else [])]
+    layers = [getattr(keras.layers, kind)(axis=axis) for kind in kinds[: 1 + (axis == [3, 2])]]
+    assert_reads_every_way(side_by_side(keras, (4, 5, 3), layers), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [("Rescaling", [2.5]), ("Resizing", [8, 8]), ("RandomFlip", []), ("Flatten", []), ("ReLU", [])],
+)
+def test_an_integer_dtype_is_refused_where_it_drops_fractions(keras, kind, arguments):
+    layer = getattr(keras.layers, kind)(*arguments, dtype="int32")
+    model = side_by_side(keras, (4, 4, 3), [layer])
+    if np.asarray(model(np.ones((1, 4, 4, 3), np.float32))).dtype.kind == "f":
+        assert_reads(model)
+    else:
+        with pytest.raises(ModelError, match=r"dtype=int32.*--trust-model"):
+            load_model(model)
