@@ -114,7 +114,9 @@ def _probe(
     def reduce(outputs: Sequence[Value]) -> Iterator[list[Value]]:
         for value in outputs:
             if value in wanted:
-                rows = value if value.rank > 1 else b.reshape(value, (1, -1))
+                rows = value
+                if value.rank < 2:  # with no stored shape, its size is known only as it runs
+                    rows = b.op(Op.RESHAPE, value, b.ints([-1, value.channels]))
                 if bounds:
                     low, high = bounds[value.name]
                     rows = b.op(Op.MINIMUM, b.op(Op.MAXIMUM, rows, low), high)
