@@ -16,6 +16,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.errors import ModelError
 from edgeopt.formats.tflite import limits
+from edgeopt.formats.tflite.custom import custom_shapes
 from edgeopt.formats.tflite.dtypes import DTYPES
 from edgeopt.formats.tflite.limits import within
 from edgeopt.formats.tflite.options import enum_names, read_options
@@ -62,9 +63,10 @@ def _checked_shape(name: str, shape: Shape) -> Shape:
 def _with_true_shapes(node: Node) -> Node:
     """LiteRT works out each op's shapes for itself, so sound files can lack them or be wrong."""
     check_operands(node)
-    if can_infer(node) and not any(value.signature for value in node.inputs):
+    custom = custom_shapes(node)
+    if custom or (can_infer(node) and not any(value.signature for value in node.inputs)):
         try:
-            shapes = zip(node.outputs, infer_shapes(node), strict=True)
+            shapes = zip(node.outputs, custom or infer_shapes(node), strict=True)
             outputs = [
                 value
                 if value.shape == shape and not value.signature
@@ -120,9 +122,14 @@ class _Reader:
         self.tensors = within(
             self.tensors + subgraph.TensorsLength(), limits.MAX_TENSORS, "tensors"
         )
-        names = Builder()
+        names, operators = Builder(), list(self._tables(subgraph, "Operators"))
+        # In a file that was cut out of a larger one, these may still point at some buffer.
+        varying = {index for each in operators for index in self._numbers(each, "Outputs")}
+        varying.update(self._numbers(subgraph, "Inputs"))
         values = {
-            index: self._tensor(tensor, names.name(self._text(tensor.Name()) or "tensor"))
+            index: self._tensor(
+                tensor, names.name(self._text(tensor.Name()) or "tensor"), index in varying
+            )
             for index, tensor in enumerate(self._tables(subgraph, "Tensors"))
         }
         values[-1] = ABSENT
@@ -131,7 +138,7 @@ class _Reader:
             return tuple(values[index] for index in self._numbers(table, field))
 
         nodes = []
-        for operator in self._tables(subgraph, "Operators"):
+        for operator in operators:
             op, version, custom_code = codes[operator.OpcodeIndex()]
             inputs, outputs = pick(operator, "Inputs"), pick(operator, "Outputs")
             if op == "DENSIFY":  # its input has been made dense already
@@ -155,7 +162,7 @@ class _Reader:
         check_graph(graph)
         return graph
 
-    def _tensor(self, tensor: Any, name: str) -> Value:
+    def _tensor(self, tensor: Any, name: str, varies: bool) -> Value:
         kind = tensor.Type()
         is_int4 = kind == schema.TensorType.INT4
         if kind not in DTYPES and not is_int4:
@@ -171,9 +178,10 @@ class _Reader:
         quant = (
             None if dtype.kind == "f" else self._quant(tensor.Quantization(), name, shape, dtype)
         )
-        data, sparsity = self._buffer(tensor.Buffer()), tensor.Sparsity()
+        data = np.zeros(0, np.uint8) if varies else self._buffer(tensor.Buffer())
+        sparsity = tensor.Sparsity()
         signature = self._numbers(tensor, "ShapeSignature")
-        if not (data.size or sparsity or (shape == (0,) and -1 not in signature)):
+        if varies or not (data.size or sparsity or (shape == (0,) and -1 not in signature)):
             if signature and len(signature) != len(shape):
                 raise ValueError(f"tensor {name!r} has two shapes of different lengths")
             open_shape = signature if -1 in signature else None

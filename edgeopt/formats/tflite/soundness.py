@@ -56,8 +56,8 @@ def check_operands(node: Node) -> None:
 
 
 def _fault(node: Node) -> str | None:
-    if any(value.is_constant for value in node.outputs):
-        return "writes to a constant"
+    if ABSENT in node.outputs:
+        return "lacks an output"
     if len(set(node.outputs)) != len(node.outputs):
         return "writes to one tensor twice"
     if node.op not in OPS and node.op not in _OPERANDS:

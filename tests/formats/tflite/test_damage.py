@@ -69,7 +69,7 @@ def test_a_truncated_file_is_refused_wherever_it_ends():
         ({"options.strideW": 0}, "stride_w 0"),
         ({"conv.inputs": [0]}, "has 1 inputs"),
         ({"conv.inputs": [3, 1, 2]}, "damaged"),
-        ({"conv.outputs": [1]}, "writes to a constant"),
+        ({"conv.outputs": [1]}, "damaged"),
         ({"code.builtinCode": 9999}, "operator 9999"),
         ({"model.subgraphs": []}, "no inputs"),
     ],
@@ -121,3 +121,9 @@ def test_scales_that_would_abort_litert_can_be_read_but_are_not_run(op, scale):
     graph = read_tflite(write_tflite(m.graph(m.op(op, x, x, quant=Quant.of(scale)))))
     with pytest.raises(ModelError, match=rf"layer '{op.lower()}'.*scale"):
         Runner(graph)
+
+
+@pytest.mark.parametrize("tensor", ["middle", "input"])
+@pytest.mark.parametrize("buffer", [1, 999])
+def test_a_tensor_of_a_cut_file_may_still_point_at_a_buffer(tensor, buffer):
+    assert_same_function(sound(), read_tflite(edited({f"{tensor}.buffer": buffer})))

@@ -10,7 +10,9 @@ import pytest
 import tflite
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
+from flatbuffers import flexbuffers
 
+import edgeopt
 from edgeopt.data.load import open_data
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
@@ -18,7 +20,7 @@ from edgeopt.formats.load import load_model
 from edgeopt.formats.tflite.metadata import stated_normalization, with_updated_metadata
 from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.formats.tflite.writer import write_tflite
-from edgeopt.ir.node import Quant, Value
+from edgeopt.ir.node import FLOAT, Node, Quant, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import version_of
 from edgeopt.passes.lower import canonicalize, lower, runnable
@@ -228,3 +230,43 @@ def test_real_quantized_files_survive_a_round_trip(shared):
                 assert again.source == graph.source
                 count += 1
     assert count == 89
+
+
+def detector():
+    m = Maker()
+    x = m.input((1, 4, 4, 3))
+    boxes = m.reshape(m.conv(x, m.filters(4, 1, 1, 3)), (1, 16, 4))
+    scores = m.op(Op.LOGISTIC, m.reshape(m.conv(x, m.filters(3, 1, 1, 3)), (1, 16, 3)))
+    anchors = m.constant([[i / 16, i / 16, 0.05, 0.05] for i in range(16)])
+    options = {"max_detections": 5, "max_classes_per_detection": 1, "num_classes": 2}
+    options |= {"nms_score_threshold": 0.0, "nms_iou_threshold": 0.5}
+    options |= dict.fromkeys(("x_scale", "y_scale", "h_scale", "w_scale"), 10.0)
+    attrs = {"custom_code": "TFLite_Detection_PostProcess"}
+    attrs["custom_options"] = bytes(flexbuffers.Dumps(options))
+    outputs = tuple(Value(name, (), FLOAT) for name in ("boxes", "classes", "scores", "count"))
+    m.nodes.append(Node("CUSTOM", (boxes, scores, anchors), outputs, attrs, "nms"))
+    return m.graph(*outputs)
+
+
+def top_two():
+    m = Maker()
+    x = m.conv(m.input((1, 4, 4, 3)), m.filters(4, 1, 1, 3))
+    outputs = Value("best", (), FLOAT), Value("which", (), np.dtype(np.int32))
+    m.nodes.append(Node("TOPK_V2", (x, m.ints(2)), outputs, {}, "top"))
+    return m.graph(outputs[0])
+
+
+def test_detections_get_the_shapes_that_litert_gives_them():
+    graph = read_tflite(content := write_tflite(detector()))
+    given = Runner(content)(*random_inputs(graph))
+    assert [value.shape for value in graph.outputs] == [array.shape for array in given]
+
+
+@pytest.mark.parametrize("model", [detector, top_two])
+def test_outputs_without_a_stored_shape_are_quantized_and_measured(model, rng):
+    content = write_tflite(model())
+    images = rng.integers(0, 256, (80, 4, 4, 3), np.uint8)
+    result = edgeopt.rewrite(content, images, preprocess="0..1", quantize="tuned")
+    assert result.report["form"] == "int8" and result.report["accuracy"]
+    before, after = (Runner(each)(images[:1] / 255) for each in (content, result.tflite))
+    assert [array.shape for array in after] == [array.shape for array in before]
