@@ -18,7 +18,7 @@ from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import has_real_weights
+from edgeopt.passes.exact.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.passes.lossy.importance import importance
 from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lossy.sites import Layers, chosen, require_share
@@ -26,7 +26,7 @@ from edgeopt.passes.lower import lower
 from edgeopt.passes.quantize.gates import open_gates
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.refit import refit
-from edgeopt.targets.target import Target
+from edgeopt.targets.target import MIB, Target
 
 _FINE = 4  # a layer under one set of lanes still costs its readers less with each word it loses
 _LOOK_AHEAD = 3
@@ -49,19 +49,19 @@ def prune_channels(
 
     `ratio=0.5` removes half of the on-chip bytes, and `size=4MiB` leaves that many. With neither,
     it prunes until the model fits the low end of the cache's capacity. `of=parameters`,
-    `of=multiply-adds` or `of=time` (predicted, on the device) counts that in place of bytes.
+    `of=multiply-adds` or `of=time` counts that in place of bytes. Time is predicted: computing,
+    and streaming over `--link` what the cache cannot hold.
     Channels are followed through residual adds, concatenations, depthwise layers and gates, and
     widths end on multiples of the target's lanes.
     """
-    target = context.target
-    excess = _excess(graph, target, ratio, size, of)
+    excess = _excess(graph, context, ratio, size, of)
     if excess(graph) <= 0:
         return graph
     graph = graph if context.data is None else fold(graph, context)
     channels = trace_channels(graph, "remove")
     groups = chosen(channels.groups, layers, lambda group: group.producers)
     scores = importance(graph, channels, context) if groups else np.zeros(0)
-    cuts = _cheapest_first(graph, channels, groups, scores, target, of)
+    cuts = _cheapest_first(graph, channels, groups, scores, context, of)
 
     def staying(count: int) -> Array:
         return ~np.isin(np.arange(len(channels.free)), np.concatenate([[], *cuts[:count]]))
@@ -70,10 +70,10 @@ def prune_channels(
         return excess(narrowed(graph, channels, staying(count))) <= 0
 
     if not enough(len(cuts)):
-        left = _total(narrowed(graph, channels, staying(len(cuts))), target, of)
+        left = _total(narrowed(graph, channels, staying(len(cuts))), context, of)
         raise UnreachableError(
             f"prune-channels cannot get that far: with every layer that it may change at its "
-            f"narrowest, {left / _total(graph, target, of):.0%} of the {of} would be left."
+            f"narrowest, {left / _total(graph, context, of):.0%} of the {of} would be left."
         )
     stays = staying(bisect_left(range(len(cuts)), True, key=enough))
     kept = {value.name: stays[ids] for value, ids in channels.ids.items()}
@@ -85,16 +85,17 @@ class UnreachableError(EdgeoptError):
 
 
 def _excess(
-    graph: Graph, target: Target, ratio: float | None, size: float | str | None, of: str
+    graph: Graph, context: Context, ratio: float | None, size: float | str | None, of: str
 ) -> Callable[[Graph], float]:
     """By how much a graph is over the goal."""
+    target = context.target
     known = ["bytes", "parameters", "multiply-adds", *(["time"] if target.timing else [])]
     if of not in known:
         raise EdgeoptError(f"For {target.name}, of= takes one of {', '.join(known)}, not {of}.")
     if ratio is not None and size is not None:
         raise EdgeoptError("prune-channels takes a ratio or a size, not both.")
     if ratio is not None:
-        goal = (1 - require_share("ratio", ratio)) * _total(graph, target, of)
+        goal = (1 - require_share("ratio", ratio)) * _total(graph, context, of)
     elif size is not None:
         goal = _amount(size)
     elif target.cache and of == "bytes":
@@ -103,7 +104,7 @@ def _excess(
         raise EdgeoptError("prune-channels needs ratio= or size= here: there is no cache to fit.")
     if of == "bytes" and target.cache and ratio != 0:
         return lambda graph: _quantized_memory(graph, target).needed_bytes - goal
-    return lambda graph: _total(graph, target, of) - goal
+    return lambda graph: _total(graph, context, of) - goal
 
 
 def overflow(graph: Graph, target: Target) -> int:
@@ -115,16 +116,27 @@ def overflow(graph: Graph, target: Target) -> int:
 
 
 def _quantized_memory(graph: Graph, target: Target) -> Memory:
-    """With room for the small layer that the quantizer may put into each swish."""
+    """With room for what a refit or the quantizer may add: biases, and a layer in each swish."""
     lowered = lower(graph, target)
+    lowered = lowered.with_nodes(map(_with_a_bias, lowered.nodes))
     memory = predict(open_gates(lowered, lowered.values), target).memory
     assert memory
     return memory
 
 
-def _total(graph: Graph, target: Target, of: str) -> float:
+def _with_a_bias(node: Node) -> Node:
+    if not has_real_weights(node) or bias_of(node).any():
+        return node
+    return with_numbers(node, node.weights.array, np.ones(node.output.channels))
+
+
+def _total(graph: Graph, context: Context, of: str) -> float:
+    target = context.target
     lowered = lower(graph, target)
-    if of == "time" or not target.cache:
+    if of == "time" and (link := context.timed_link):
+        streaming = predict(lowered, target).latency_ms[link].streaming
+        return streaming + sum(_cost(node, target, of) for node in lowered.nodes)
+    if not target.cache:
         return sum(_cost(node, target, of) for node in lowered.nodes)
     prediction = predict(lowered, target)
     if of == "bytes" and prediction.memory:
@@ -144,36 +156,51 @@ def _cheapest_first(
     channels: ChannelMap,
     groups: Sequence[ChannelGroup],
     scores: Array,
-    target: Target,
+    context: Context,
     of: str,
 ) -> list[Array]:
     """Every cut, as the ids that it removes, in order of importance lost for each unit saved."""
+    target = context.target
     layers = [node for node in graph.nodes if has_real_weights(node)]
     widths = {node: np.array([node.weights.channels, node.output.channels]) for node in layers}
     ranked = [group.ids[np.argsort(-scores[group.ids], kind="stable")] for group in groups]
     # For each group, the inputs and outputs that each layer loses with one of its channels.
     reach = [_reach(layers, channels, ids[0]) for ids in ranked]
-    cost = cache(lambda node, inputs, outputs: _cost(_resized(node, inputs, outputs), target, of))
+    resized = cache(_resized)
+    # Until these bytes are gone, each one that goes also saves its time on the link.
+    uncached = overflow(graph, target) if of == "time" else 0
+
+    @cache
+    def cost(node: Node, inputs: int, outputs: int, is_streaming: bool) -> float:
+        layer = resized(node, inputs, outputs)
+        return _cost(layer, target, of) + (_streaming_ms(layer, context) if is_streaming else 0)
 
     def best_cut(index: int) -> tuple[float, int]:
         ids, options = ranked[index], [(np.inf, 0)]
         for width in _narrower(len(ids), target.lanes)[:_LOOK_AHEAD]:
             saved = sum(
-                cost(node, *widths[node]) - cost(node, *widths[node] - each * (len(ids) - width))
+                cost(node, *widths[node], uncached > 0)
+                - cost(node, *widths[node] - each * (len(ids) - width), uncached > 0)
                 for node, each in reach[index].items()
             )
             options.append((scores[ids[width:]].sum() / max(saved, 1e-12), width))
         return min(options)
+
+    def cache_taken(index: int) -> int:
+        nodes = (resized(node, *widths[node]) for node in reach[index])
+        return sum(target.cache.stored(node).on_chip for node in nodes) if target.cache else 0
 
     offers, cuts = [best_cut(index) for index in range(len(groups))], []
     while offers and min(offers)[1]:
         index = offers.index(min(offers))
         ranked[index], cut = np.split(ranked[index], [offers[index][1]])
         cuts.append(cut)
+        was_streaming, before = uncached > 0, cache_taken(index)
         for node, each in reach[index].items():
             widths[node] -= each * len(cut)
+        uncached -= before - cache_taken(index)
         for other, nodes in enumerate(reach):
-            if not nodes.keys().isdisjoint(reach[index]):
+            if (was_streaming and uncached <= 0) or not nodes.keys().isdisjoint(reach[index]):
                 offers[other] = best_cut(other)
     return cuts
 
@@ -214,3 +241,10 @@ def _cost(node: Node, target: Target, of: str) -> float:
     if of == "multiply-adds":
         return multiply_adds(node)
     return node.weights.size if node.op in WEIGHTED else 0
+
+
+def _streaming_ms(node: Node, context: Context) -> float:
+    target, link = context.target, context.timed_link
+    assert target.cache and target.timing and link
+    traffic = target.cache.stored(node).payload * target.timing.streams(node)
+    return traffic / MIB * target.timing.links[link].per_streamed_mib

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 from tests.graphs import ops, random_inputs
 from tests.networks import Net, damage, layer, mobile, with_data, without_data
+from tests.passes.optimize.models import holding, wide, with_cache
 
 EDGETPU = get_target("edgetpu")
 
@@ -110,3 +113,26 @@ def test_models_from_the_wild_still_run(shared, name):
     assert prediction(pruned).cost.parameters <= 0.7 * prediction(graph).cost.parameters
     outputs = Runner(runnable(pruned))(*random_inputs(graph))
     assert [each.shape for each in outputs] == [value.shape for value in graph.outputs]
+
+
+def test_time_includes_streaming_over_the_users_link():
+    b = Net(side=64, norm=False)
+    busy = b.full("reader", b.full("busy", b.x, 128), 128, 3)
+    heavy = b.full("heavy", b.pool(Op.MAX_POOL_2D, busy, 64), 2048)
+    graph = b.head(b.full("last", heavy, 2048))
+    context = replace(without_data(), target=holding(EDGETPU, 1_000_000))
+    quicker = prune_channels.with_options(ratio=0.2, of="time")
+    pruned = {link: quicker(graph, replace(context, link=link)) for link in ("usb2", "pcie")}
+
+    slow, fast = (prediction(pruned[link]).cost for link in ("usb2", "pcie"))
+    whole = prediction(graph).cost
+    assert slow.parameters < 0.85 * whole.parameters
+    assert slow.multiply_adds > 0.95 * whole.multiply_adds
+    assert fast.multiply_adds < 0.6 * whole.multiply_adds
+
+
+def test_it_still_fits_once_the_refit_has_given_each_layer_a_bias():
+    graph = wide(copies=1)
+    context = with_cache(graph, 5_000)
+    pruned = lower(prune_channels(graph, context), context.target)
+    assert predict(pruned, context.target).memory.fit == "yes"
