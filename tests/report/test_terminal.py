@@ -8,7 +8,7 @@ import pytest
 import edgeopt
 from edgeopt import progress
 from edgeopt.demo import shapes
-from edgeopt.passes.optimize.latency import Attempt, LatencyRecord
+from edgeopt.passes.optimize.records import Attempt, LatencyRecord
 from edgeopt.report.document import plain
 from edgeopt.report.terminal import show_analysis, show_evaluation, show_rewrite
 from tests.small_models import classifier, quick

@@ -26,7 +26,6 @@ from edgeopt.passes.lower import lower, runnable
 from edgeopt.passes.recovery.observation import fitting_samples
 from edgeopt.passes.recovery.records import PassRun, applied
 from edgeopt.progress import track
-from edgeopt.targets.target import Target
 
 # In the order in which they are applied. A site goes by the layer of its last node.
 _SITES: list[tuple[Pass, Callable[[Graph], Sequence[Site]]]] = [
@@ -41,7 +40,6 @@ _SITES: list[tuple[Pass, Callable[[Graph], Sequence[Site]]]] = [
 _MOST_FOR_A_PASS = 16  # beyond it, neighbouring sites are tried together
 _LEAST_GAIN = 0.001
 _PROBE_SAMPLES = 24
-_LINK = "usb3"
 
 
 @dataclass(frozen=True)
@@ -52,20 +50,21 @@ class Candidate:
     sensitivity: float  # the output error that it causes, alone and before any repair
 
 
-def duration(graph: Graph, target: Target) -> float:
+def duration(graph: Graph, context: Context) -> float:
     """Predicted milliseconds. A target without a timing model is taken to go by multiply-adds."""
-    if not target.timing:
+    target, link = context.target, context.timed_link
+    if not link:
         return sum(map(multiply_adds, graph.nodes)) or 1
-    return predict(lower(graph, target), target).latency_ms[_LINK].estimate
+    return predict(lower(graph, target), target).latency_ms[link].estimate
 
 
 def ranked_candidates(
     graph: Graph, context: Context, has_time: Callable[[], bool]
 ) -> list[Candidate]:
     """Those that save time, the most for their damage first."""
-    whole, target = duration(graph, context.target), context.target
+    whole, bare = duration(graph, context), replace(context, data=None)
     changes = [each.with_options(layers=layers) for each, layers in _changes(graph)]
-    gains = [1 - duration(each(graph, Context(target)), target) / whole for each in changes]
+    gains = [1 - duration(each(graph, bare), context) / whole for each in changes]
     worthwhile = [pair for pair in zip(gains, changes) if pair[0] >= _LEAST_GAIN]
     samples = fitting_samples(graph, context)[:_PROBE_SAMPLES]
     reference, probe = record(runnable(graph), samples), replace(context, data=samples, refit=False)

@@ -1,14 +1,15 @@
-"""`--optimize latency`: the fastest model that stays within the accuracy budget.
+"""The search of `--optimize latency`: ever faster models that stay within the accuracy budget.
 
 It goes from the largest gains to the smallest: activations that cannot map, the cache, single
 sites, and then the width of the layers. Each attempt is recovered and judged against the original.
 One that fails is undone, and tried again at half its extent, a few times at most.
+One that holds becomes a checkpoint.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from edgeopt.analysis.prediction import predict
@@ -24,8 +25,10 @@ from edgeopt.passes.optimize.candidates import (
     duration,
     ranked_candidates,
 )
+from edgeopt.passes.optimize.records import Attempt
 from edgeopt.passes.recovery.folding import fold
-from edgeopt.passes.recovery.records import PassRun, applied, casualties
+from edgeopt.passes.recovery.limits import broken_limits, budget_used, figures
+from edgeopt.passes.recovery.records import PassRun, applied
 from edgeopt.passes.recovery.recover import Coach, Recovery
 from edgeopt.progress import say
 
@@ -33,70 +36,63 @@ from edgeopt.progress import say
 _ESSENTIAL, _OPTIONAL = 0.8, 0.5
 _BACK_OFFS = 2
 _NARROWINGS, _NARROWING = 6, 0.25
-_LEAST_GAIN = 0.01
+# A few hundred samples cannot see a loss of half a point, so every step is a risk. The share of
+# the time that one must save rises from the first figure, with the budget whole, to the second.
+_LEAST_GAIN, _LEAST_GAIN_WHEN_SPENT = 0.05, 0.15
+_LEAST_MS = 0.1  # the call alone costs as much on the fastest link
+
+_Build = Callable[[], tuple[Graph, list[PassRun]]]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Kept:
+    """A checkpoint's model, and all that led to it."""
+
     change: str
-    kept: bool
-    reason: str
-    gain: float | None = None  # the share of the predicted time that it saves
-    drop: float | None = None  # points lost against the original, in float, on held-out samples
-    steps: int = 0
-    seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class SiteChoice(Candidate):
-    kept: bool = False
-
-
-@dataclass(frozen=True)
-class LatencyRecord:
-    attempts: list[Attempt]
-    sites: list[SiteChoice]
-    latency_ms: dict[str, tuple[float, float]]  # predicted, before and after, by link
+    graph: Graph  # with BatchNorm folded
+    fidelity: Fidelity  # in float, on the selection samples
+    duration: float
     fits: bool
-    seconds: float
-    notes: list[str]
-    passes: list[PassRun] = field(default_factory=list)  # those of the attempts that were kept
+    is_cut: bool  # by an activation that the device lacks
+    attempts: int  # how many had been made
+    passes: list[PassRun]
+    sites: list[Candidate]
 
 
-def optimize_latency(
+def search_latency(
     graph: Graph, context: Context, recovery: Recovery | None = None, original: Graph | None = None
-) -> tuple[Graph, LatencyRecord]:
-    """Takes and gives a canonical graph. It is the same object if nothing was worth keeping."""
-    search = _Search(graph, Coach(original or graph, context, recovery or Recovery()))
+) -> Search:
+    """Takes a canonical graph."""
+    search = Search(graph, Coach(original or graph, context, recovery or Recovery()))
     search.map()
     search.fit()
-    sites = search.change_sites()
+    search.change_sites()
     search.narrow()
-    kept = any(attempt.kept for attempt in search.attempts)
-    result, target = search.coach.finished(search.graph) if kept else graph, context.target
-    latencies = {}
-    if target.timing:
-        before, after = (
-            predict(lower(each, target), target).latency_ms for each in (graph, result)
-        )
-        latencies = {link: (before[link].estimate, after[link].estimate) for link in before}
-    fits = overflow(result, target) <= 0
-    notes = search.notes(kept, fits) + (casualties(graph, reshaped=True) if kept else [])
-    return result, LatencyRecord(
-        search.attempts, sites, latencies, fits, search.coach.seconds, notes, search.passes
-    )
+    search.seconds = search.coach.seconds
+    return search
 
 
-class _Search:
+class Search:
     def __init__(self, graph: Graph, coach: Coach) -> None:
         self.coach, self.context, self.target = coach, coach.context, coach.context.target
-        self.graph = fold(graph, self.context)
+        self.start = graph
         self.attempts: list[Attempt] = []
-        self.passes: list[PassRun] = []
-        self.out_of_time = False
+        self.sites: list[Candidate] = []
+        self.kept: list[Kept] = []
+        self.seconds, self.out_of_time = 0.0, False
+        self._saves_too_little = False
+        folded = fold(graph, self.context)
+        self._keep("the starting model", folded, coach.judge(folded), [], [])
+
+    @property
+    def graph(self) -> Graph:
+        return self.kept[-1].graph
+
+    def canonical(self, kept: Kept) -> Graph:
+        return self.start if kept is self.kept[0] else self.coach.finished(kept.graph)
 
     def map(self) -> None:
-        if unmappable(self.graph) and self.target.one_subgraph:
+        if self.kept[-1].is_cut:
             self._apply(substitute_activations.name, substitute_activations, _ESSENTIAL, time=0.4)
 
     def fit(self) -> None:
@@ -113,21 +109,19 @@ class _Search:
             if self._apply(f"prune-channels:size={size}", partly, _ESSENTIAL, time=0.5):
                 return
 
-    def change_sites(self) -> list[SiteChoice]:
+    def change_sites(self) -> None:
         if not self._has_time():
-            return []
+            return
         until = self.coach.deadline(0.15)
-        ranked = ranked_candidates(self.graph, self.context, lambda: self.coach.seconds < until)
-        kept: list[Candidate] = []
-        for count in dict.fromkeys(len(ranked) >> halvings for halvings in range(_BACK_OFFS + 1)):
-            some = ranked[:count]
+        self.sites = ranked_candidates(self.graph, self.context, lambda: self.coach.seconds < until)
+        counts = (len(self.sites) >> halvings for halvings in range(_BACK_OFFS + 1))
+        for count in filter(None, dict.fromkeys(counts)):
+            some = self.sites[:count]
             names = ", ".join(dict.fromkeys(each.name for each in some))
             change = f"{names} at {sum(len(each.layers) for each in some)} sites"
             build = partial(apply_candidates, self.graph, some, self.context)
-            if some and self._attempt(change, build, _OPTIONAL, time=0.4):
-                kept = some
-                break
-        return [SiteChoice(**vars(each), kept=each in kept) for each in ranked]
+            if self._attempt(change, build, _OPTIONAL, 0.4, some) or self._saves_too_little:
+                return
 
     def narrow(self) -> None:
         ratio, of = _NARROWING, "time" if self.target.timing else "multiply-adds"
@@ -135,22 +129,8 @@ class _Search:
             narrower = prune_channels.with_options(ratio=ratio, of=of)
             if not self._apply(f"prune-channels:ratio={ratio}:of={of}", narrower, _OPTIONAL, 0.5):
                 ratio /= 2
-            gain = self.attempts[-1].gain if self.attempts else None
-            if ratio < _NARROWING / 2**_BACK_OFFS or (gain is not None and gain < _LEAST_GAIN):
+            if self._saves_too_little or ratio < _NARROWING / 2**_BACK_OFFS:
                 return
-
-    def notes(self, kept: bool, fits: bool) -> list[str]:
-        notes = [] if kept else ["--optimize latency kept no change: the attempts say why."]
-        if not fits:
-            notes.append(
-                "The model could not be made to fit the cache within the budget. Allow a larger "
-                "--max-drop or a longer --time-budget."
-            )
-        elif self.out_of_time:
-            notes.append(
-                "The search ran out of time. A longer --time-budget may find a faster model."
-            )
-        return notes
 
     def _has_time(self) -> bool:
         """For an attempt half as long as the shortest so far. The first is always made."""
@@ -169,49 +149,70 @@ class _Search:
     def _attempt(
         self,
         change: str,
-        build: Callable[[], tuple[Graph, list[PassRun]]],
+        build: _Build,
         allowed: float,
         time: float,
+        sites: Sequence[Candidate] = (),
     ) -> bool:
         """`allowed` is a share of the accuracy budget, and `time` a share of the time left."""
+        self._saves_too_little = False
         if not self._has_time():
             return False
         say(f"Trying {change}")
-        coach = self.coach
+        coach, last = self.coach, self.kept[-1]
         started, rounds, until = coach.seconds, len(coach.rounds), coach.deadline(time)
         try:
             graph, passes = build()
         except UnreachableError:
             return self._note(Attempt(change, False, "The layers cannot get that narrow."))
-        gain = 1 - duration(graph, self.target) / duration(self.graph, self.target)
-        if allowed == _OPTIONAL and gain < _LEAST_GAIN:
-            return self._note(Attempt(change, False, "It saves too little time.", gain))
-        was_over, is_over = (overflow(each, self.target) > 0 for each in (self.graph, graph))
-        if allowed == _OPTIONAL and is_over and not was_over:
+        gain = 1 - duration(graph, self.context) / last.duration
+        fits = overflow(graph, self.target) <= 0
+        if allowed == _OPTIONAL and last.fits and not fits:
             return self._note(Attempt(change, False, "It would overflow the cache.", gain))
-        graph, fidelity = coach.recover(graph, until, good_enough=0.75 * allowed, train_once=False)
-        kept = coach.is_within(fidelity, allowed)
-        if kept:
-            self.graph = graph
-            self.passes += passes
+        is_its_own_reward = (fits and not last.fits) or (last.is_cut and not self._is_cut(graph))
+        if not is_its_own_reward and (why := self._too_little(gain)):
+            self._saves_too_little = True
+            return self._note(Attempt(change, False, why, gain))
+        graph, fidelity = coach.recover(graph, until, train_once=False)
+        broken = broken_limits(fidelity, allowed)
         steps, seconds = sum(each.steps for each in coach.rounds[rounds:]), coach.seconds - started
-        reason = _reason(fidelity, kept, allowed)
-        return self._note(Attempt(change, kept, reason, gain, fidelity.drop, steps, seconds))
+        reason = " ".join(broken) or figures(fidelity)
+        self._note(Attempt(change, not broken, reason, gain, fidelity.drop, steps, seconds))
+        if not broken:
+            self._keep(change, graph, fidelity, [*last.passes, *passes], [*last.sites, *sites])
+        return not broken
+
+    def _too_little(self, gain: float) -> str | None:
+        """Why a step that saves this share of the time is not worth its risk, if it is not."""
+        last, link = self.kept[-1], self.context.timed_link
+        spent = min(budget_used(last.fidelity) / _OPTIONAL, 1)
+        least = _LEAST_GAIN + spent * (_LEAST_GAIN_WHEN_SPENT - _LEAST_GAIN)
+        if link:
+            least = max(least, _LEAST_MS / last.duration)
+            saved = f"a predicted {gain * last.duration:.2f} ms of {last.duration:.2f} on {link}"
+            limit = f"{least * last.duration:.2f} ms"
+        else:
+            saved, limit = f"{gain:.1%} of the multiply-adds", f"{least:.1%}"
+        if gain >= least:
+            return None
+        return f"It saves {saved}, under the {limit} that would be worth its risk."
+
+    def _is_cut(self, graph: Graph) -> bool:
+        return self.target.one_subgraph and bool(unmappable(graph))
+
+    def _keep(
+        self,
+        change: str,
+        graph: Graph,
+        fidelity: Fidelity,
+        passes: list[PassRun],
+        sites: list[Candidate],
+    ) -> None:
+        time, fits = duration(graph, self.context), overflow(graph, self.target) <= 0
+        is_cut, attempts = self._is_cut(graph), len(self.attempts)
+        self.kept.append(Kept(change, graph, fidelity, time, fits, is_cut, attempts, passes, sites))
 
     def _note(self, attempt: Attempt) -> bool:
         say(f"  {'Kept' if attempt.kept else 'Undone'}. {attempt.reason}")
         self.attempts.append(attempt)
         return attempt.kept
-
-
-def _reason(fidelity: Fidelity, kept: bool, allowed: float) -> str:
-    facts = [f"has {out.snr_db:.0f} dB on {out.name}" for out in fidelity.outputs if out.floor_db]
-    if fidelity.drop is not None:
-        facts.append(f"loses {fidelity.drop:.2f} points")
-    if fidelity.agreement is not None:
-        facts.append(f"changes {100 - fidelity.agreement:.1f}% of the answers")
-    verdict = "within" if kept else "too much for"
-    return (
-        f"It {' and '.join(facts)}: {verdict} the {allowed:.0%} of the budget "
-        "that it may use before quantization."
-    )

@@ -21,6 +21,7 @@ from edgeopt.passes.recovery.conditioning import Conditioning
 from edgeopt.passes.recovery.distillation import Distillation
 from edgeopt.passes.recovery.features import Features
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
+from edgeopt.passes.recovery.limits import broken_limits
 from edgeopt.passes.recovery.observation import fitting_samples
 from edgeopt.passes.recovery.records import LossyRecord, PassRun, Round, applied, summarize
 from edgeopt.passes.recovery.refit import refit
@@ -128,29 +129,17 @@ class Coach:
         return self.seconds + share * (self.recovery.seconds - self.seconds)
 
     def judge(self, graph: Graph) -> Fidelity:
-        return compare(
-            self._reference, runnable(graph), None, self.recovery.max_drop, self.recovery.min_snr
-        )
+        return self.judge_runnable(runnable(graph))
 
-    def is_within(self, fidelity: Fidelity, share: float) -> bool:
-        """Whether it loses no more than a share of the budget.
-
-        On few samples, gains and losses often cancel by luck, so changed answers count as well:
-        about a third of them cost a point each.
-        """
-        changed = 100 - (100 if fidelity.agreement is None else fidelity.agreement)
-        lost = max(fidelity.drop or 0, changed / 3.5)
-        quiet = all(
-            out.floor_db is None or out.snr_db >= out.floor_db + 3 for out in fidelity.outputs
-        )
-        return lost <= share * self.recovery.max_drop and quiet and fidelity.verdict != "missed"
+    def judge_runnable(self, graph: Graph) -> Fidelity:
+        return compare(self._reference, graph, None, self.recovery.max_drop, self.recovery.min_snr)
 
     def recover(
-        self, graph: Graph, until: float, good_enough: float = _WELL_WITHIN, train_once: bool = True
+        self, graph: Graph, until: float, train_once: bool = True
     ) -> tuple[Graph, Fidelity]:
         """Train in ever longer rounds, until it is good enough, stops gaining or is out of time.
 
-        `good_enough` is a share of the budget. `train_once` asks for one round even so.
+        `train_once` asks for one round even if it is good enough already.
         """
         graph = fold(graph, self.context)
         best = self.judge(graph)
@@ -159,7 +148,7 @@ class Coach:
         for index, (steps, rate) in enumerate(_ROUNDS):
             left = until - self.seconds
             owed = train_once and not index and best.output_error > _HARMLESS
-            content = self.is_within(best, good_enough) and not owed
+            content = not broken_limits(best, _WELL_WITHIN) and not owed
             if content or left <= seconds_a_step * steps / 6:
                 break
             # Too little time for a longer round afterwards is better spent on this one.
@@ -174,7 +163,7 @@ class Coach:
                 graph, best = trained.graph, fidelity
             else:
                 caution /= 4
-            if index and share > _WORTHWHILE and self.is_within(best, 1.0):
+            if index and share > _WORTHWHILE and not broken_limits(best, 1.0):
                 break
         return graph, best
 

@@ -1,16 +1,16 @@
+import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.optimize.candidates import ranked_candidates
-from edgeopt.passes.optimize.latency import optimize_latency
+from edgeopt.passes.optimize.latency import search_latency
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.recover import Recovery
-from edgeopt.targets.target import Capacity
 from tests.graphs import ops
 from tests.networks import Net, damage, layer, mobile, with_data
+from tests.passes.optimize.models import wide, with_cache
 
 
 @pytest.fixture(autouse=True)
@@ -19,47 +19,46 @@ def no_training(monkeypatch):
     monkeypatch.setattr("edgeopt.passes.optimize.latency._NARROWINGS", 1)
 
 
-def with_cache(graph, size):
-    context = with_data(graph)
-    cache = replace(context.target.cache, capacity=lambda nodes: Capacity(size, size, size))
-    return replace(context, target=replace(context.target, cache=cache))
-
-
-def wide(copies):
-    """Each filter is there several times over."""
-    b = Net(norm=False)
-    x = b.x
-    for index in range(3):
-        b.layer = f"wide{index}"
-        weights = np.repeat(b.weights(128 // copies, 1, 1, x.channels), copies, axis=0)
-        x = b.op(Op.RELU, b.conv(x, weights))
-    return b.graph(b.full("map", x, 16, act=None))
-
-
-def test_it_fits_the_cache_first():
+def test_it_fits_the_cache_first_and_keeps_the_starting_model():
     graph = wide(copies=8)
-    result, record = optimize_latency(graph, with_cache(graph, 24_000))
-    assert (record.attempts[0].change, record.attempts[0].kept) == (
-        "prune-channels until it fits",
-        True,
-    )
-    assert record.fits
-    before, after = record.latency_ms["usb2"]
-    assert after < before
-    assert damage(graph, result) < 0.01
+    search = search_latency(graph, with_cache(graph, 24_000))
+    start, fitted, *_ = search.kept
+    assert (start.fits, fitted.fits) == (False, True)
+    assert fitted.change == "prune-channels until it fits"
+    assert fitted.duration < start.duration
+    assert search.canonical(start) is graph
+    assert damage(graph, search.canonical(fitted)) < 0.01
 
 
 def test_it_backs_off_in_bounded_steps_and_says_why():
     graph = wide(copies=1)
-    result, record = optimize_latency(graph, with_cache(graph, 5_000))
-    first, *rest = record.attempts
+    search = search_latency(graph, with_cache(graph, 5_000))
+    first, *rest = search.attempts
     assert not first.kept
-    assert "too much" in first.reason
+    assert re.search(r"signal-to-noise ratio of [\d.]+ dB, under the limit of 23 dB", first.reason)
     assert 1 <= sum("size=" in attempt.change for attempt in rest) <= 2
-    assert not record.fits
-    assert len(record.passes) == sum(attempt.kept for attempt in record.attempts)
-    assert "could not be made to fit" in record.notes[-1]
-    assert damage(graph, result) < 0.02
+    assert not search.kept[-1].fits
+    assert len(search.kept[-1].passes) == sum(attempt.kept for attempt in search.attempts)
+    assert damage(graph, search.graph) < 0.02
+
+
+def test_a_step_that_is_worth_it_on_one_link_is_not_on_another(monkeypatch):
+    monkeypatch.setattr("edgeopt.passes.optimize.latency._LEAST_MS", 0)
+    graph = wide(copies=8, side=32, pooled=True)
+    context = with_data(graph, count=24)
+    (fast,), (slow,) = (
+        search_latency(graph, replace(context, link=link)).attempts for link in ("pcie", "usb2")
+    )
+    assert fast.seconds and "worth its risk" not in fast.reason
+    assert not slow.kept and not slow.seconds
+    assert re.search(r"predicted [\d.]+ ms of [\d.]+ on usb2, under the [\d.]+ ms", slow.reason)
+
+
+def test_it_stops_at_the_first_step_that_saves_next_to_nothing(monkeypatch):
+    monkeypatch.setattr("edgeopt.passes.optimize.latency._NARROWINGS", 6)
+    graph = wide(copies=8)
+    (attempt,) = search_latency(graph, with_data(graph)).attempts
+    assert not attempt.kept and "under the 0.10 ms" in attempt.reason
 
 
 def test_a_gate_that_does_nothing_ranks_ahead_of_one_that_matters():
@@ -79,14 +78,19 @@ def test_activations_that_cannot_map_go_first():
     b = Net()
     graph = b.head(b.full("last", b.full("first", b.x, 64, 3, Op.GELU), 64))
     graph = b.graph(b.op(Op.SOFTMAX, graph.outputs[0]))
-    result, record = optimize_latency(graph, with_data(graph), Recovery(max_drop=50))
-    assert (record.attempts[0].change, record.attempts[0].kept) == ("substitute-activations", True)
-    assert "GELU" not in ops(result)
+    search = search_latency(graph, with_data(graph), Recovery(max_drop=50))
+    assert (search.attempts[0].change, search.attempts[0].kept) == ("substitute-activations", True)
+    assert "GELU" not in ops(search.graph)
 
 
 def test_a_target_without_timing_goes_by_multiply_adds():
     graph = wide(copies=8)
-    result, record = optimize_latency(graph, with_data(graph, "dpu"))
-    assert record.attempts[-1].gain >= 0.25
-    assert record.latency_ms == {}
-    assert damage(graph, result) < 0.01
+    search = search_latency(graph, replace(with_data(graph, "dpu"), link="usb2"))
+    assert search.attempts[-1].kept and search.attempts[-1].gain >= 0.25
+    assert damage(graph, search.graph) < 0.01
+
+
+def test_a_target_without_the_link_goes_by_its_own():
+    context = with_data(wide(copies=8))
+    timing = replace(context.target.timing, links={"pcie": context.target.timing.links["pcie"]})
+    assert replace(context, target=replace(context.target, timing=timing)).timed_link == "pcie"

@@ -1,0 +1,194 @@
+"""Hands over the first of the optimizer's checkpoints that passes the final check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from edgeopt.analysis.cost import multiply_adds
+from edgeopt.analysis.prediction import predict
+from edgeopt.data.split import Parts
+from edgeopt.evaluation.fidelity import compare
+from edgeopt.evaluation.recording import record
+from edgeopt.ir.graph import Graph
+from edgeopt.options import Options
+from edgeopt.outcome import WITHHELD, Outcome, Report
+from edgeopt.passes.lower import lower, runnable
+from edgeopt.passes.optimize.latency import Search
+from edgeopt.passes.optimize.records import (
+    Accuracy,
+    Attempt,
+    Checkpoint,
+    LatencyRecord,
+    SiteChoice,
+)
+from edgeopt.passes.optimize.shortlist import Shortlist
+from edgeopt.passes.quantize.ladder import Job
+from edgeopt.passes.quantize.plan import Scheme
+from edgeopt.passes.recovery.records import casualties
+from edgeopt.progress import say
+
+# Takes a float model through quantization to its verdict, and leaves the given report as it is.
+Finish = Callable[[Graph, Report, Options], Outcome]
+
+_LEAST_TRAINING = 0.1  # of the time budget; less would go on setting the training up
+
+
+def hand_over(
+    search: Search, parts: Parts, options: Options, report: Report, finish: Finish
+) -> Outcome:
+    return _Fallback(search, parts, options).run(report, finish)
+
+
+class _Fallback:
+    def __init__(self, search: Search, parts: Parts, options: Options) -> None:
+        self.search, self.parts, self.options = search, parts, options
+        self.original = runnable(search.coach.original)
+        job = Job(
+            Scheme(search.target, {}),
+            self.original,
+            parts,
+            options.max_drop,
+            options.min_snr,
+            options.time_budget,
+            options.seed,
+            options.metric,
+        )
+        self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
+        self.shortlist = Shortlist(search, job, self.untrained)
+        self.checked: dict[int, Outcome] = {}
+
+    def run(self, report: Report, finish: Finish) -> Outcome:
+        for number in self.shortlist:
+            kept = self.search.kept[number]
+            say(f"Finishing checkpoint {number}: {kept.change}")
+            own = replace(report, passes=[*report.passes])
+            for each in kept.passes:
+                if each.changed:
+                    own.list_pass(each.name, each.layers, lossy=True)
+            outcome = finish(self.search.canonical(kept), own, self._options_for(number))
+            self.checked[number] = outcome
+            if outcome.report.verdict not in WITHHELD:
+                return self._described(number)
+            say(f"  {outcome.report.reason}")
+            if outcome.report.verdict == "unverified" and not self._can_anything_pass():
+                break
+        return self._described(min(self.checked, key=lambda n: self._verdict(n) == "missed"))
+
+    def _options_for(self, number: int) -> Options:
+        """The checkpoints share one budget for training in quantization.
+
+        The starting model has its own, so that it fares no worse than without the optimizer.
+        """
+        options = self.options
+        if number == 0:
+            return options
+        climbs = (outcome.report.quantization for n, outcome in self.checked.items() if n)
+        spent = sum(rung.seconds for climb in climbs if climb for rung in climb.rungs[1:])
+        if (left := options.time_budget - spent) < _LEAST_TRAINING * options.time_budget:
+            return replace(options, quantize=self.untrained)
+        return replace(options, time_budget=left)
+
+    def _can_anything_pass(self) -> bool:
+        """Not on data that would not pass the original itself."""
+        options = self.options
+        reference = record(self.original, self.parts.verification, options.metric)
+        found = compare(reference, self.original, None, options.max_drop, options.min_snr)
+        return found.verdict not in WITHHELD
+
+    def _verdict(self, number: int) -> str | None:
+        return self.checked[number].report.verdict if number in self.checked else None
+
+    def _described(self, chosen: int) -> Outcome:
+        search, outcome = self.search, self.checked[chosen]
+        kept, report = search.kept[chosen], outcome.report
+        before = predict(lower(search.start, search.target), search.target).latency_ms
+        after, memory = report.after.latency_ms, report.after.memory
+        fits = memory is None or memory.fit == "yes"
+        report.optimization = LatencyRecord(
+            list(self._attempts(chosen)),
+            [SiteChoice(**vars(each), kept=each in kept.sites) for each in search.sites],
+            {
+                link: (before[link].estimate, after[link].estimate)
+                for link in (before if search.target.timing else ())
+            },
+            fits,
+            search.seconds,
+            [*self._about_the_choice(chosen), *self._about_the_search(chosen, fits)],
+            kept.passes,
+            search.context.timed_link,
+            [self._checkpoint(number, chosen) for number in range(len(search.kept))],
+            len(self.checked),
+        )
+        report.notes += report.optimization.notes
+        return outcome
+
+    def _attempts(self, chosen: int) -> Iterator[Attempt]:
+        later = {kept.attempts - 1 for kept in self.search.kept[chosen + 1 :]}
+        for index, attempt in enumerate(self.search.attempts):
+            why = f"{attempt.reason} It was given up in falling back to checkpoint {chosen}."
+            yield replace(attempt, kept=False, reason=why) if index in later else attempt
+
+    def _checkpoint(self, number: int, chosen: int) -> Checkpoint:
+        kept, link = self.search.kept[number], self.search.context.timed_link
+        on_trial = self.shortlist.in_int8.get(number)
+        milliseconds, final = kept.duration if link else None, None
+        if outcome := self.checked.get(number):
+            # Quantization may have added layers.
+            milliseconds = outcome.report.after.latency_ms[link].estimate if link else None
+            final = outcome.report.accuracy
+        return Checkpoint(
+            kept.change,
+            milliseconds,
+            sum(map(multiply_adds, kept.graph.nodes)),
+            kept.fits,
+            Accuracy.of(kept.fidelity),
+            Accuracy.of(on_trial) if on_trial else None,
+            Accuracy.of(final) if final else None,
+            self._verdict(number),
+            handed_over=number == chosen,
+            reason="" if number == chosen else self._why_not(number),
+        )
+
+    def _why_not(self, number: int) -> str:
+        if number in self.checked:
+            return f"The final check did not pass it. {self.checked[number].report.reason}"
+        if doubt := self.shortlist.doubts.get(number):
+            return f"In int8 it left too little room on the selection samples. {doubt}"
+        return "" if self.search.kept[number].fits else "It overflows the cache."
+
+    def _about_the_choice(self, chosen: int) -> Iterator[str]:
+        kept, seen = self.search.kept, len(self.checked)
+        last = len(kept) - 1
+        if self._verdict(chosen) in WITHHELD:
+            if last:
+                yield (
+                    f"The final check saw {seen} of the {len(kept)} checkpoints and passed none. "
+                    f"This is checkpoint {chosen} ({kept[chosen].change})."
+                )
+            return
+        if chosen != last:
+            yield (
+                f"--optimize latency fell back from checkpoint {last} to {chosen} "
+                f"({kept[chosen].change}). {self._why_not(last)}".strip()
+            )
+        if seen > 1:
+            yield (
+                f"The final check saw {seen} checkpoints, and passed the last of them. Being "
+                "picked flatters its figure: confirm it on fresh samples with `edgeopt evaluate`."
+            )
+
+    def _about_the_search(self, chosen: int, fits: bool) -> Iterator[str]:
+        search = self.search
+        if len(search.kept) == 1:
+            yield "--optimize latency kept no change: the attempts say why."
+        # A checkpoint that fits can still stream parameters that no cache holds, at any budget.
+        if not fits and not search.kept[chosen].fits:
+            yield (
+                "The model could not be made to fit the cache within the budget. Allow a larger "
+                "--max-drop or a longer --time-budget."
+            )
+        elif search.out_of_time and chosen == len(search.kept) - 1:
+            yield "The search ran out of time. A longer --time-budget may find a faster model."
+        if chosen:
+            yield from casualties(search.start, reshaped=True)
