@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgeopt.report import advice, charts, tables, words
+from edgeopt.report import advice, charts, checkpoints, tables, words
 from edgeopt.report.document import Json
 from edgeopt.report.drawing import draw_graph
 from edgeopt.text import printable
@@ -40,6 +40,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "advice": advice,
         "charts": charts,
+        "checkpoints": checkpoints,
         "tables": tables,
         "words": words,
         "draw_graph": draw_graph,
