@@ -1,6 +1,10 @@
 """Points lost to the lossy passes, in int8 on the test splits, beside tfmot and plain Keras.
 
 python -m benchmarks.lossy [CASE...] [--seed N]
+python -m benchmarks.lossy pair --seeds 0 1 2 3 4
+
+The second form prints what is handed over for each seed, and fails unless every file has its plain
+name, fits the cache and is within the budget on the test split. It keeps no result to use again.
 
 Each case runs in a process of its own, so its time includes importing TensorFlow. Results are
 kept in --work, so an interrupted run goes on where it stopped.
@@ -35,16 +39,21 @@ CASES = {
     "cluster-v2": ("mobilenet_v2", {"passes": "cluster:clusters=16"}),
     "halve-v2": ("mobilenet_v2", HALVED),
     "halve-v3-large": ("mobilenet_v3_large", HALVED),
-    # The ensemble takes pixels as this member does, and is scored like it.
+    # An ensemble takes pixels as this member does, and is scored like it.
+    "pair": ("efficientnet_b0", {"optimize": "latency", "max_drop": 1.5}),
     "ensemble": ("efficientnet_b0", {"optimize": "latency", "max_drop": 1.5, "time_budget": 480}),
+}
+ENSEMBLES = {
+    "pair": ("efficientnet_b0", "mobilenet_v3_large"),
+    "ensemble": ("mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0"),
 }
 PEERS = ["tfmot-prune", "tfmot-cluster", "keras-distillation"]
 
 
-def ensemble():
+def ensemble(members):
     keras = tensorflow().keras
     pixels, answers = keras.Input((128, 128, 3)), []
-    for name in ("mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0"):
+    for name in members:
         model, member = MODELS[name], edgeopt.load(MODELS[name].path).to_keras("keras")
         x = keras.layers.Rescaling(1 / model.std, -model.mean / model.std)(pixels)
         answers.append(keras.Model(member.input, member.output, name=name)(x))
@@ -66,11 +75,58 @@ def measured(content, model, camera_bytes):
     }
 
 
-def by_edgeopt(case, seed):
+def prepared(case, seed):
     name, options = CASES[case]
     model = MODELS[name]
-    source = ensemble() if case == "ensemble" else model.path
-    options = {"data": model.split("train"), "seed": seed, "max_drop": 1.0, **options}
+    source = ensemble(ENSEMBLES[case]) if case in ENSEMBLES else model.path
+    return model, source, {"data": model.split("train"), "seed": seed, "max_drop": 1.0, **options}
+
+
+def handed_over(case, seed, work):
+    """Prints a row, and says whether the file keeps its promise. Its reports stay in `work`."""
+    model, source, options = prepared(case, seed)
+    started = time.monotonic()
+    result = edgeopt.rewrite(source, verbose=True, **options)
+    seconds = time.monotonic() - started
+    paths = result.save(work / f"{case}_{seed}", compiler=False)
+    (path,) = (each for each in paths if each.suffix == ".tflite")
+    content, search = path.read_bytes(), result.report["optimization"]
+    after = edgeopt.analyze(content).report
+    lost = score(edgeopt.load(source).tflite, model) - score(content, model, camera_bytes=True)
+    times = (result.report["before"], after)
+    cells = [
+        seed,
+        path.name,
+        after["memory"]["fit"],
+        f"{lost:.2f}",
+        " to ".join(f"{each['latency_ms']['usb3']['estimate']:.1f}" for each in times),
+        search["final_checks"] if search else 1,
+        f"{seconds:.0f}",
+    ]
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    is_plain = path.name.endswith("_int8.tflite")
+    return is_plain and after["memory"]["fit"] == "yes" and lost <= options["max_drop"]
+
+
+def over_seeds(case, seeds, work):
+    head = "Seed|File|Fits|Lost on test|Predicted usb3 ms|Final checks|s"
+    print(f"| {head.replace('|', ' | ')} |\n|" + "---|" * 7, flush=True)
+    good = 0
+    for seed in seeds:
+        flags = [case, "--seeds", str(seed), "--work", str(work), "--child"]
+        with (log := work / f"{case}_{seed}.log").open("w") as progress:
+            done = subprocess.run(
+                [sys.executable, "-m", "benchmarks.lossy", *flags], stderr=progress
+            )
+        if done.returncode:
+            print(f"Seed {seed} failed: see {log}", flush=True)
+        good += not done.returncode
+    print(f"{case}: handed over, fitting and within the budget in {good} of {len(seeds)} seeds")
+    return good == len(seeds)
+
+
+def by_edgeopt(case, seed):
+    model, source, options = prepared(case, seed)
     started, cpu = time.monotonic(), time.process_time()
     result = edgeopt.rewrite(source, **options)
     seconds, cpu, report = time.monotonic() - started, time.process_time() - cpu, result.report
@@ -131,10 +187,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*CASES, *PEERS])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--work", type=Path, default=Path("build/lossy"))
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
+    if args.seeds and args.child:
+        sys.exit(not handed_over(args.cases[0], args.seeds[0], args.work))
+    if args.seeds:
+        if not set(args.cases) <= CASES.keys():
+            parser.error(f"--seeds goes with cases among {', '.join(CASES)}")
+        held = [over_seeds(case, args.seeds, args.work) for case in args.cases]
+        sys.exit(not all(held))
 
     def result(case):
         if (kept := args.work / f"{case}_{args.seed}.json").exists():
