@@ -8,6 +8,7 @@ from math import ceil
 from typing import Literal
 
 from edgeopt.ir.node import Node
+from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.targets.edgetpu.executable import Parameters
 from edgeopt.targets.edgetpu.transcript import CompiledModel
@@ -119,7 +120,10 @@ def _fit_when_streaming(streamed_bytes: int) -> Fit:
 
 
 def padding(node: Node, size: Stored) -> int:
-    useful = node.weights.size + 4 * node.output.channels if node.op in WEIGHTED else 0
+    useful = 0
+    if node.op in WEIGHTED:
+        weights = node.input if has_constant_first(node) else node.weights
+        useful = weights.size + 4 * node.output.channels
     return max(size.on_chip - useful, 0)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import FLOAT, Node, Quant, Value
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.targets.target import Target
 
@@ -76,9 +77,9 @@ def as_if_quantized(graph: Graph, target: Target) -> tuple[Graph, list[Node]]:
 
     stand_ins = []
     for node in graph.nodes:
-        integer = target.runs_in_int8(node)
+        integer = target.runs_in_int8(node) or has_constant_first(node)
         operands = [form(value, integer, node.layer) for value in node.inputs]
-        if integer and node.op in WEIGHTED:
+        if integer and node.op in WEIGHTED and node.weights.is_constant:
             operands[1] = _weights(node, target)
         outputs = tuple(form(value, integer, node.layer) for value in node.outputs)
         version = None if integer else node.version

@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.ir.node import ACTIVATION, Node
+from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import OPS
 
 
@@ -42,6 +43,8 @@ def read_options(op: str, operator: Any) -> dict[str, Any]:
     elif kind != (wanted := OPS[op].options):
         # As in LiteRT, a table that is missing or of another kind means the schema's defaults.
         table = wanted and getattr(schema, f"{wanted}T")()
+    elif op == Op.RESHAPE and table.newShape is None:
+        table.newShape = ()  # an empty table, which a prediction tells from a missing one
     if not table:
         return attrs
     for field, value in vars(table).items():
@@ -54,7 +57,8 @@ def read_options(op: str, operator: Any) -> dict[str, Any]:
 
 def write_options(node: Node, operator: Any) -> None:
     kind = OPS[node.op].options if node.op in OPS else node.attrs.get("options")
-    if kind is None:
+    # Compiled files show reshapes with a filled table and with none, but none with an empty one.
+    if kind is None or (node.op == Op.RESHAPE and not node.attrs.get("new_shape")):
         return
     table = getattr(schema, f"{kind}T")()
     for field in vars(table):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from edgeopt.ir.node import Node, Shape
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spec import UNFUSED, Channels, OpSpec, Scales, is_int8
@@ -27,9 +29,35 @@ def dilations(node: Node) -> Shape:
     return node.attrs.get("dilation_h_factor", 1), node.attrs.get("dilation_w_factor", 1)
 
 
+def spread_dilations(node: Node) -> set[int]:
+    """The dilations that matter: along an axis with one tap there is nothing to spread."""
+    return {rate for rate, taps in zip(dilations(node), kernel(node)) if taps > 1}
+
+
+def has_constant_first(node: Node) -> bool:
+    """Whether it is a dense layer turned round, as converters write `matrix @ x`."""
+    return node.op == Op.FULLY_CONNECTED and node.variables == [node.weights]
+
+
 def groups(node: Node) -> int:
     """Of a CONV_2D."""
     return node.input.channels // node.weights.channels
+
+
+def repeats_evenly(side: int, size: int) -> bool:
+    """Whether a nearest resize without options gives each pixel of an axis equally often.
+
+    A whole factor is not enough. The kernels find a pixel in float32 or in 16-bit fixed point,
+    and land on its neighbour at some large factors, the first of which is 41.
+    """
+    factor, rest = divmod(size, side)
+    if rest:
+        return False
+    places = np.arange(size)
+    in_float = np.floor(places.astype(np.float32) * np.float32(side / size))
+    in_fixed_point = places * ((side << 16) // size + 1) >> 16
+    found = np.minimum([in_float, in_fixed_point], side - 1)
+    return bool((found == places // factor).all())
 
 
 def is_global(pool: Node) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import CONVS
-from edgeopt.ir.ops.spatial import dilations, kernel
+from edgeopt.ir.ops.spatial import dilations, kernel, spread_dilations
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
 from edgeopt.passes.exact.operands import has_fixed_weights
@@ -18,12 +18,11 @@ def equalize_dilation(b: Builder, node: Node) -> Value | None:
 
     CONV_2D(3x3, dilation 2x4)      becomes      CONV_2D(3x5, dilation 2x2)
     """
-    if len(set(dilations(node))) == 1 or not has_fixed_weights(node):
+    if len(spread_dilations(node)) < 2 or not has_fixed_weights(node):
         return None
     weights, sides = node.weights, kernel(node)
-    # The dilation of an axis with one tap means nothing.
-    common = gcd(*(rate for rate, side in zip(dilations(node), sides) if side > 1)) or 1
-    steps = [max(rate // common, 1) for rate in dilations(node)]
+    common = gcd(*dilations(node))
+    steps = [rate // common for rate in dilations(node)]
     wide = [(side - 1) * step + 1 for side, step in zip(sides, steps)]
     zero = weights.quant.zero_point[0] if weights.quant else 0
     spread = np.full((weights.shape[0], *wide, weights.channels), zero, weights.dtype)

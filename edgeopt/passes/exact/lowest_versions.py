@@ -2,10 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Node
+from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.ops.table import OPS
+from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.operands import is_8_bit, is_real
 
@@ -14,13 +17,34 @@ from edgeopt.passes.exact.operands import is_8_bit, is_real
 def lowest_versions(graph: Graph, context: Context) -> Graph:
     """Declare each op at the lowest version that has the features that it uses.
 
-        ADD, version 4, on int8      becomes      ADD, version 2
+        ADD, version 4, on int8                            becomes      ADD, version 2
+        RESIZE_NEAREST_NEIGHBOR(x2, half-pixel centres)    becomes      the same without, version 2
 
-    A converter gives all the ops of one kind the highest version that any of them needs. An op
-    that does use a newer feature keeps its version.
+    A converter gives all the ops of one kind the highest version that any of them needs. Options
+    that change nothing are dropped. An op that does use a newer feature keeps its version.
     """
+    graph = apply_rules(graph, _plain_repeat, _empty_options)
     nodes = [replace(node, version=None) if _is_overstated(node) else node for node in graph.nodes]
     return graph if tuple(nodes) == graph.nodes else graph.with_nodes(nodes)
+
+
+@rule(Op.RESIZE_NEAREST_NEIGHBOR)
+def _plain_repeat(b: Builder, node: Node) -> Value | None:
+    aligned, centred = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    if aligned == centred or not node.only_input_varies or node.input.signature:
+        return None
+    for side, size in zip(node.input.shape[1:3], node.output.shape[1:3]):
+        # Aligned corners stretch the spacing, which only a doubling rounds away.
+        if not repeats_evenly(side, size) or (aligned and side > 1 and size > 2 * side):
+            return None
+    return b.like(node, align_corners=False, half_pixel_centers=False)
+
+
+@rule(Op.RESHAPE)
+def _empty_options(b: Builder, node: Node) -> Value | None:
+    if node.attrs.get("new_shape") != () or not node.only_input_varies or node.input.signature:
+        return None
+    return b.op(Op.RESHAPE, node.input, b.ints(node.output.shape))
 
 
 def _is_overstated(node: Node) -> bool:

@@ -5,12 +5,13 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Node, Quant, Value
+from edgeopt.ir.node import ACTIVATION, Node, Quant, Value
 from edgeopt.ir.ops.names import CONVS, Op
+from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import has_fixed_weights, is_8_bit, is_real
+from edgeopt.passes.exact.operands import bias_of, has_fixed_weights, is_8_bit, is_real
 
 # MediaPipe stores the runtime's own struct, whose enum differs from the file format's.
 _MEDIAPIPE_PADDING = {1: "SAME", 2: "VALID"}
@@ -22,13 +23,15 @@ def standardize_ops(graph: Graph, context: Context) -> Graph:
 
         Convolution2DTransposeBias (MediaPipe)      becomes      TRANSPOSE_CONV
         BATCH_MATMUL(x, constant)                   becomes      FULLY_CONNECTED
+        FULLY_CONNECTED(constant, x)                becomes      FULLY_CONNECTED(x, constant)
         ADD_N(a, b, c)                              becomes      ADD(ADD(a, b), c)
         DIV(x, SQRT(v))                             becomes      MUL(x, RSQRT(v))
         PADV2(x, 0)                                 becomes      PAD(x)
 
     A layer without a bias gets one of zeros: the compiler knows no other kind of dense layer.
     """
-    return apply_rules(graph, _mediapipe, _matmul, _add_n, _divide_by_root, _zero_pad, _no_bias)
+    rules = _mediapipe, _matmul, _constant_first, _add_n, _divide_by_root, _zero_pad, _no_bias
+    return apply_rules(graph, *rules)
 
 
 @rule("CUSTOM")
@@ -58,6 +61,17 @@ def _matmul(b: Builder, node: Node, x: Value, matrix: Value) -> Value | None:
     return b.reshaped(b.dense(x, weights if node.attrs["adj_y"] else weights.T), node.output.shape)
 
 
+@rule(Op.FULLY_CONNECTED)
+def _constant_first(b: Builder, node: Node) -> Value | None:
+    """The quantizer scales a layer's weights only where they come second."""
+    if not has_constant_first(node) or not is_real(node):
+        return None
+    x = node.weights
+    y = b.transpose(b.dense(x, node.input.array.reshape(-1, x.channels)), (1, 0))
+    y = b.add(y, bias_of(node), **{ACTIVATION: node.activation})
+    return b.reshaped(y, node.output.shape)
+
+
 @rule("ADD_N")
 def _add_n(b: Builder, node: Node) -> Value | None:
     return reduce(b.add, node.inputs) if is_real(node) else None
@@ -75,7 +89,7 @@ def _zero_pad(b: Builder, node: Node, x: Value, widths: Value) -> Value | None:
 
 @rule((*CONVS, Op.FULLY_CONNECTED))
 def _no_bias(b: Builder, node: Node) -> Value | None:
-    if node.bias or not has_fixed_weights(node):
+    if node.bias or not (has_fixed_weights(node) or has_constant_first(node)):
         return None
     x, weights, zeros = node.input, node.weights, np.zeros(node.output.channels, np.int32)
     if is_real(node):

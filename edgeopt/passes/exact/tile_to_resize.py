@@ -4,6 +4,7 @@ from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import JOINS, RESHAPES, Op
+from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
@@ -48,7 +49,10 @@ def _detour(b: Editor, node: Node) -> Value | None:
         return take(b, x, [*whole(x)[:3], shuffle]) if is_shuffle else None
     rows, columns = np.floor_divide(y.shape[1:3], x.shape[1:3])
     is_upsampling = np.array_equal(found, places.repeat(rows, 1).repeat(columns, 2))
-    return b.resize(_NEAREST, x, y.shape[1:3]) if is_upsampling else None
+    if not is_upsampling:
+        return None
+    is_plain = all(map(repeats_evenly, x.shape[1:3], y.shape[1:3]))
+    return b.resize(_NEAREST, x, y.shape[1:3], half_pixel_centers=not is_plain)
 
 
 def _chain(b: Editor, last: Node) -> list[Node]:

@@ -10,7 +10,7 @@ from edgeopt.ir.node import Node
 from edgeopt.ir.ops.layout import split_axis
 from edgeopt.ir.ops.names import CONVS, POOLS, REDUCTIONS, Op
 from edgeopt.ir.ops.reductions import axes
-from edgeopt.ir.ops.spatial import dilations
+from edgeopt.ir.ops.spatial import dilations, has_constant_first, spread_dilations
 from edgeopt.ir.ops.table import WEIGHTED, version_of
 from edgeopt.targets.edgetpu.ops import MAPPED, UNDOCUMENTED
 from edgeopt.targets.rule import Effect, Evidence, rule, shapes, sides, tensors
@@ -76,9 +76,9 @@ def mapped_version(node: Node) -> str | None:
 
 @rule((*WEIGHTED, Op.PRELU), Effect.CPU, Evidence.DOCUMENTED, fix="fold-constants")
 def constant_parameters(node: Node) -> str | None:
-    """Weights and biases must be constants."""
+    """Weights and biases must be constants. A dense layer may take its weights first."""
     computed = next((value for value in node.variables if value is not node.input), None)
-    return f"{computed.name!r} is computed" if computed else None
+    return f"{computed.name!r} is computed" if computed and not has_constant_first(node) else None
 
 
 @rule((*POOLS, Op.CONCATENATION), Effect.CPU, Evidence.DOCUMENTED, fix="unfuse-activations")
@@ -89,8 +89,8 @@ def no_fused_activation(node: Node) -> str | None:
 
 @rule(CONVS, Effect.CPU, Evidence.DOCUMENTED, fix="equalize-dilation")
 def equal_dilation(node: Node) -> str | None:
-    """Dilation must be the same along both axes."""
-    return sides(dilations(node)) if len(set(dilations(node))) > 1 else None
+    """Dilation must be the same along both axes, unless the kernel has one tap along one."""
+    return sides(dilations(node)) if len(spread_dilations(node)) > 1 else None
 
 
 @rule(Op.CONCATENATION, Effect.CPU, Evidence.DOCUMENTED)
@@ -105,7 +105,8 @@ def constant_part(node: Node) -> str | None:
 @rule(Op.FULLY_CONNECTED, Effect.CPU, Evidence.DOCUMENTED, fix="dense-to-conv")
 def dense_gives_a_vector(node: Node) -> str | None:
     """A dense layer's output must be one vector."""
-    return sides(node.output.shape) if node.output.size > node.output.channels else None
+    is_vector = node.output.size == node.output.channels
+    return None if is_vector or has_constant_first(node) else sides(node.output.shape)
 
 
 @rule(Op.FULLY_CONNECTED, Effect.CPU, Evidence.DOCUMENTED)
@@ -183,13 +184,6 @@ def softmax_of_a_map(node: Node) -> str | None:
     return sides(node.input.shape) if node.input.size > node.input.channels else None
 
 
-@rule(Op.FULLY_CONNECTED, Effect.DOUBT, Evidence.INFERRED, fix="dense-to-conv")
-def dense_per_channel(node: Node) -> str | None:
-    """Dense layers with a scale for each unit are newer than the compiler, and may be misread."""
-    quant = node.weights.quant
-    return f"{len(quant.scale)} scales" if quant and quant.per_channel else None
-
-
 RULES = (
     supported_op,
     eight_bits,
@@ -209,5 +203,4 @@ RULES = (
     slice_skips_pixels,
     undocumented_op,
     softmax_of_a_map,
-    dense_per_channel,
 )

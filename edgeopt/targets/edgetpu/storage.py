@@ -15,7 +15,7 @@ import numpy as np
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.layout import permutation, slices
 from edgeopt.ir.ops.names import LSTM, RESHAPES, Op
-from edgeopt.ir.ops.spatial import kernel
+from edgeopt.ir.ops.spatial import has_constant_first, kernel
 from edgeopt.targets.edgetpu.chip import GRID, LANE_MEMORY, LANES, WORD, held, pixels
 from edgeopt.targets.rule import round_up
 from edgeopt.targets.target import Stored
@@ -84,9 +84,10 @@ def _depthwise(node: Node) -> Stored:
 
 
 def _dense(node: Node) -> Stored:
-    units, width = node.weights.shape
-    layer = _matrix(units, round_up(width, WORD) + _extra(node))
-    flatten = regrouped(node.input, width)  # old converters leave it to the layer
+    x, matrix = node.inputs[1::-1] if has_constant_first(node) else node.inputs[:2]
+    width = node.weights.channels
+    layer = _matrix(matrix.size // width, round_up(width, WORD) + _extra(node))
+    flatten = regrouped(x, width)  # old converters leave it to the layer
     return replace(_total([layer, flatten]), cacheable=not is_too_wide(node))
 
 

@@ -1,7 +1,7 @@
 """The Edge TPU's rules and costs, put together."""
 
 from edgeopt.ir.ops.names import Op
-from edgeopt.targets.edgetpu import limits, rejections, sizes
+from edgeopt.targets.edgetpu import limits, rejections, sizes, unseen
 from edgeopt.targets.edgetpu.capacity import capacity
 from edgeopt.targets.edgetpu.chip import LANES
 from edgeopt.targets.edgetpu.ops import MAPPED
@@ -36,7 +36,7 @@ EDGETPU = Target(
         "fuse-activations",
     ),
     ops=frozenset(MAPPED),
-    rules=(*rejections.RULES, *limits.RULES, *sizes.RULES),
+    rules=(*rejections.RULES, *limits.RULES, *sizes.RULES, *unseen.RULES),
     one_subgraph=True,
     max_resize=sizes.MAX_RESIZE,
     lanes=LANES,

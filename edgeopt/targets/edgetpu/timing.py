@@ -10,7 +10,7 @@ from math import ceil, prod
 
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import LSTM, POOLS, RESHAPES, Op
-from edgeopt.ir.ops.spatial import kernel
+from edgeopt.ir.ops.spatial import has_constant_first, kernel
 from edgeopt.targets.edgetpu.chip import ACTIVATION_MEMORY, GRID, LANES, WORD, held, pixels
 from edgeopt.targets.edgetpu.storage import stored
 from edgeopt.targets.rule import round_up, tensors
@@ -61,6 +61,8 @@ def _slots(node: Node) -> int:
         return _positions(node.output) * size
     if node.op == Op.TRANSPOSE_CONV:
         return _positions(node.input) * size
+    if has_constant_first(node):
+        return pixels(node.weights) * size
     return pixels(node.output) * size if node.op in (Op.FULLY_CONNECTED, LSTM) else size
 
 

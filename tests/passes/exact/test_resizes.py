@@ -6,6 +6,7 @@ import pytest
 from edgeopt.analysis.prediction import predict
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.table import version_of
 from edgeopt.passes.base import Context
 from edgeopt.passes.exact.shrink_by_pooling import shrink_by_pooling
 from edgeopt.passes.exact.tile_upsampling import tile_upsampling
@@ -141,3 +142,26 @@ def test_segmentation_models_are_predicted_to_map_whole_after_tiling(build):
         assert max(node.output.shape[1:3]) <= 128
         assert set(np.divide(node.output.shape, node.input.shape)) <= {1, 2}
     assert_same_function(graph, lowered)
+
+
+@pytest.mark.parametrize("corners", ["half_pixel_centers", "align_corners"])
+@pytest.mark.parametrize("size", [(10, 8), (5, 8), (15, 12), (205, 4), (8, 8), (3, 2)])
+def test_a_nearest_resize_drops_its_options_only_where_no_pixel_moves(corners, size):
+    m = Maker()
+    graph = m.graph(
+        m.resize(Op.RESIZE_NEAREST_NEIGHBOR, m.input((1, 5, 4, 3)), size, **{corners: True})
+    )
+    inputs = random_inputs(graph)
+    is_plain = size in [(10, 8), (5, 8)] or (size, corners) == ((15, 12), "half_pixel_centers")
+    for lowest, before in enumerate((graph, quantized(graph, inputs)), 1):
+        after = canonicalize(before)
+        (resize,) = (node for node in after.nodes if node.op == Op.RESIZE_NEAREST_NEIGHBOR)
+        assert version_of(resize) == (lowest if is_plain else 3)
+        assert_same_function(before, after, tolerance=0)
+
+
+def test_repeats_by_a_factor_that_the_plain_kernel_rounds_wrongly_keep_every_pixel():
+    m = Maker()
+    graph = m.graph(m.keras_upsampling(m.input((1, 3, 2, 4)), (41, 2)))
+    assert "TILE" not in ops(canonicalize(graph))
+    assert_same_function(graph, canonicalize(graph), tolerance=0)

@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 
+from edgeopt.analysis.precision import as_if_quantized
+from edgeopt.ir.builder import Builder
+from edgeopt.ir.node import ABSENT, Quant
 from edgeopt.ir.ops.names import Op
-from edgeopt.passes.lower import lower
-from tests.predicting import EDGETPU, on_tpu, one_op
+from edgeopt.passes.base import Context
+from edgeopt.passes.exact.equalize_dilation import equalize_dilation
+from edgeopt.passes.lower import canonicalize, lower
+from tests.graphs import assert_same_function
+from tests.predicting import EDGETPU, Net, int8, on_tpu, one_op, placements
 
 MAP = (8, 8, 4)
 NEAREST, BILINEAR = Op.RESIZE_NEAREST_NEIGHBOR, Op.RESIZE_BILINEAR
@@ -126,3 +132,38 @@ def test_a_large_mean_is_a_risk_until_it_is_staged():
     graph = one_op((256, 256, 32), lambda net, x: net.mean(x, (1, 2)))
     assert [(risk.rule, risk.fix) for risk in on_tpu(graph).risks] == [("large-mean", "stage-mean")]
     assert not on_tpu(lower(graph, EDGETPU)).risks
+
+
+@pytest.mark.parametrize(
+    ("taps", "rates", "maps"),
+    [((3, 1), (2, 1), True), ((1, 3), (2, 4), True), ((3, 2), (2, 1), False)],
+)
+def test_dilation_counts_only_along_axes_with_several_taps(taps, rates, maps):
+    graph = one_op(MAP, lambda net, x: net.conv(x, net.random(4, *taps, 4), dilation=rates))
+    assert placements(on_tpu(graph)) == ("TT" if maps else "TC")
+    assert (equalize_dilation(graph, Context(EDGETPU)) is graph) == maps
+
+
+def constant_first(rows):
+    net = Net(rows, 64)
+    x = net.reshape(net.x, (rows, 64))
+    return net.graph(net.dense(net.constant(net.random(128, 64)), x, net.random(rows)))
+
+
+@pytest.mark.parametrize(("rows", "placed"), [(1, "TT"), (4, "Tt")])
+def test_a_dense_layer_maps_with_its_constant_first(rows, placed):
+    graph = constant_first(rows)
+    in_int8, _ = as_if_quantized(graph, EDGETPU)
+    assert placements(on_tpu(graph)) == placed and on_tpu(in_int8).maps
+    assert 128 * 64 <= on_tpu(graph).ops[1].on_chip_bytes < 128 * 72
+
+    lowered = lower(canonicalize(graph), EDGETPU)
+    assert_same_function(graph, lowered)
+    assert on_tpu(int8(lowered)).maps
+
+
+def test_a_product_of_two_computed_tensors_stays_on_the_cpu():
+    net = Builder()
+    x = net.input((1, 8), dtype=np.int8, quant=Quant.of(1))
+    y = net.op(Op.FULLY_CONNECTED, x, net.op(Op.TANH, x, quant=x.quant), ABSENT, quant=x.quant)
+    assert on_tpu(net.graph(y)).blocker.rule == "constant-parameters"
