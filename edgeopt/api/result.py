@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 from edgeopt.api.files import StrPath, safe_stem, write_files
@@ -18,6 +17,7 @@ from edgeopt.formats.shapes import InputShapes
 from edgeopt.ir.graph import Graph
 from edgeopt.outcome import Port
 from edgeopt.report.document import Json, document
+from edgeopt.scratch import scratch_folder
 
 
 class Loading(TypedDict, total=False):
@@ -132,8 +132,8 @@ def as_runnable(graph: Graph) -> Graph:
 
 def keras_file(model: Any, suffix: str) -> bytes:
     """Keras saves only to a path, and calls .h5 legacy when it does."""
-    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        path = Path(scratch, f"model{suffix}")
+    with scratch_folder() as scratch, warnings.catch_warnings(action="ignore"):
+        path = scratch / f"model{suffix}"
         model.save(str(path))
         return path.read_bytes()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -28,6 +27,7 @@ from edgeopt.data.source import (
 )
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array, Shape
+from edgeopt.scratch import scratch_folder
 
 INPUT_KEYS = ("x", "images", "image", "imgs", "inputs", "input", "data", "pixel_values", "arr_0")
 TARGET_KEYS = ("y", "labels", "label", "masks", "mask", "targets", "target")
@@ -164,8 +164,8 @@ def from_file(path: Path, signature: Signature, classes: ClassList, ignore: int 
 
 
 def _mapped(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        unpacked = Path(folder, "array.npy")
+    with scratch_folder() as folder:
+        unpacked = folder / "array.npy"
         with archive.open(member) as packed, unpacked.open("wb") as file:
             shutil.copyfileobj(packed, file)
         array: Array = np.load(unpacked, mmap_mode="r")

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from edgeopt.data.integrity import image_looks_whole, largest_level, volume_looks_whole
 from edgeopt.data.layout import IMAGE_CHANNELS, Layout
-from edgeopt.data.source import Column, Picture, Spool
-from edgeopt.errors import DataError
+from edgeopt.data.source import Column, Picture, Spool, listed
+from edgeopt.errors import DataError, EdgeoptError
 from edgeopt.ir.node import Array, Shape
 
 IMAGE_SUFFIXES = (
@@ -26,6 +27,7 @@ SUFFIXES = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES, ".npy")
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 DRAFT_MARGIN = 4  # a JPEG decoded at this multiple of the final size resizes to nearly the same
 LARGEST_VOLUME = 2**31  # voxels
+_COLOUR_FIELDS: list[Any] = [("colour", np.uint8, 3), ("alpha", np.uint8)]
 
 
 def is_sample(name: str) -> bool:
@@ -46,7 +48,7 @@ def reading(path: str | Path) -> Iterator[None]:
     """Name the file when its decoder fails; decoders raise errors of every kind."""
     try:
         yield
-    except DataError:
+    except EdgeoptError:
         raise
     except Exception as error:
         raise DataError(f"Cannot read {path}: {error}. Repair the file or remove it.") from error
@@ -56,6 +58,7 @@ class Files:
     """The samples in a list of files: one an image, and one for each slice of a volume."""
 
     def __init__(self, paths: Sequence[str]) -> None:
+        _require_readable(paths)
         self.paths = paths
         self.counts = np.array([_volume(p).shape[2] if is_volume(p) else 1 for p in paths])
         self._starts = np.cumsum(self.counts) - self.counts
@@ -93,30 +96,27 @@ class Files:
                 return as_stored(np.load(path), layout)
             if is_volume(path):
                 return self._slice(path, offset)
-            with Image.open(path, formats=FORMATS) as image:
-                image.draft(None, (DRAFT_MARGIN * max(layout.height, layout.width),) * 2)
-                return picture_of(_upright(image, path), layout.channels)
+            side = DRAFT_MARGIN * max(layout.height, layout.width)
+            return picture_of(_decoded(path, (side, side)), layout.channels)
 
     def _mask(self, index: int) -> Array:
-        """A mask's stored values; a palette image gives index, red, green and blue."""
+        """A mask's stored values; one in colour or with alpha has named fields."""
         path, offset = self._locate(index)
         with reading(path):
             if path.lower().endswith(".npy"):
                 return np.asarray(np.load(path))
             if is_volume(path):
                 return self._slice(path, offset).values
-            with Image.open(path, formats=FORMATS) as image:
-                _upright(image, path)
-                if image.mode == "P":
-                    image.info.pop("transparency", None)
-                    fields = [("index", np.uint8), ("colour", np.uint8, 3)]
-                    both = np.dstack([np.asarray(image), np.asarray(image.convert("RGB"))])
-                    return both.view(fields)[..., 0]
-                plain = {"1": "L", "LA": "L", "RGBA": "RGB", "CMYK": "RGB"}.get(image.mode)
-                values = np.asarray(image.convert(plain) if plain else image)
-                return (
-                    values.view([("colour", np.uint8, 3)])[..., 0] if values.ndim == 3 else values
+            image = _decoded(path)
+            if image.mode not in ("P", "LA", "RGB", "RGBA", "CMYK"):
+                return np.asarray(image.convert("L") if image.mode == "1" else image)
+            planes, fields = np.asarray(image.convert("RGBA")), _COLOUR_FIELDS
+            if image.mode == "P":
+                planes, fields = (
+                    np.dstack([planes, np.asarray(image)]),
+                    [*fields, ("index", np.uint8)],
                 )
+            return planes.view(fields)[..., 0]
 
     def _slice(self, path: str, offset: int) -> Picture:
         # A compressed volume cannot be read from the middle, so each is unpacked once, to disk.
@@ -134,7 +134,7 @@ class Files:
 
 
 def picture_of(image: Image.Image, channels: int) -> Picture:
-    if image.mode.startswith("I;16"):  # converting would clip it at 255
+    if image.mode.startswith("I;16") or _is_deep_pgm(image):  # converting would clip it at 255
         return Picture(np.asarray(image).astype(np.uint16)[..., None], 0, 65535)
     if image.mode in ("I", "F"):
         values = np.asarray(image)[..., None]
@@ -160,11 +160,49 @@ def as_stored(array: Array, layout: Layout | None) -> Picture | Array:
     return Picture(image, 0, np.iinfo(array.dtype).max)
 
 
-def _upright(image: Image.Image, path: str) -> Image.Image:
-    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-        raise DataError(f"{path} holds several pages. Save each as a file, or the stack as NIfTI.")
-    ImageOps.exif_transpose(image, in_place=True)
-    return image
+def _require_readable(paths: Sequence[str]) -> None:
+    """Every file, so that whether a run stops does not depend on which samples it draws."""
+    faults = {}
+    for path in paths:
+        try:
+            with reading(path):
+                _try_reading(path)
+        except DataError as error:
+            faults[path] = error
+    if faults:
+        first, *others = faults
+        more = f" These cannot be read either: {listed(others)}." if others else ""
+        raise DataError(f"{faults[first]}{more}") from faults[first]
+
+
+def _try_reading(path: str) -> None:
+    if path.lower().endswith(".npy"):
+        np.load(path, mmap_mode="r")
+    elif is_volume(path):
+        if not volume_looks_whole(path, volume := _volume(path)):
+            np.asanyarray(volume.dataobj)
+    elif not image_looks_whole(path):
+        _decoded(path, (1, 1))
+
+
+def _decoded(path: str, at_least: tuple[int, int] | None = None) -> Image.Image:
+    """Upright, with its stored values. A JPEG is decoded no larger than is asked for."""
+    with Image.open(path, formats=FORMATS) as image:
+        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+            raise DataError(
+                f"{path} holds several pages. Save each as a file, or the stack as NIfTI."
+            )
+        if _is_deep_pgm(image):  # Pillow stretches its levels to 16 bits
+            step = largest_level(image) / 65535
+            return Image.fromarray(np.rint(np.asarray(image) * step).astype(np.uint16))
+        image.draft(None, at_least)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+
+def _is_deep_pgm(image: Image.Image) -> bool:
+    return image.format == "PPM" and image.mode == "I"
 
 
 def _own_range(values: Array) -> tuple[float, float]:

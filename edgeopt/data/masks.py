@@ -16,6 +16,7 @@ from edgeopt.ir.node import Array
 IGNORED = -1  # the class index of a pixel that no metric counts
 USUAL_IGNORE_LABELS = (255, -1, -100, 65535)
 PROBED_MASKS = 64
+_FEW_COLOURS, _MOST_COLOURS = 32, 4096  # that a mask uses, and that are worth counting in one
 _UNKNOWN = -2
 _COLOUR = 1 << 24  # marks a code that holds red, green and blue, not a plain value
 
@@ -41,9 +42,13 @@ def with_masks(
 
     probed = spread(stored.length, PROBED_MASKS)
     by_colour = bool(given.colours) or _palettes_differ(read, probed)
+    by_alpha = not given.colours and _alpha_holds_labels(read, probed, count)
 
     def codes(index: int) -> Array:
-        return _codes(read(index), by_colour, layout, stored.name(index))
+        mask = read(index)
+        if by_alpha and mask.dtype.names:
+            return mask["alpha"]
+        return _codes(mask, by_colour, layout, stored.name(index))
 
     seen = _census(codes, probed)
     if not _settles(set(seen), count):
@@ -70,7 +75,8 @@ def with_masks(
         return mask
 
     targets = Column(stored.length, decode, stored.name)
-    notes = (*source.notes, note) if note else source.notes
+    channel = "The masks were read from their alpha channel." if by_alpha else None
+    notes = (*source.notes, *filter(None, (channel, note)))
     return replace(source, kind="masks", targets=targets, classes=classes, notes=notes)
 
 
@@ -80,9 +86,7 @@ def _codes(mask: Array, by_colour: bool, layout: Layout | None, name: str) -> Ar
     if "index" in fields and not by_colour:
         return mask["index"]
     if fields:
-        red, green, blue = np.moveaxis(mask["colour"].astype(np.int32), 2, 0)
-        packed = _COLOUR | red << 16 | green << 8 | blue
-        return np.asarray(np.where((red == green) & (green == blue), red, packed))
+        return _colour_codes(mask)
     if layout and mask.shape == layout.shape:
         mask = layout.to_image(mask)
     mask = np.squeeze(mask)
@@ -93,6 +97,33 @@ def _codes(mask: Array, by_colour: bool, layout: Layout | None, name: str) -> Ar
     ):
         raise DataError(f"{name} is not a mask: it needs one whole number for each pixel.")
     return mask if mask.dtype == np.uint8 else np.asarray(np.rint(mask * 1.0), np.int32)
+
+
+def _colour_codes(mask: Array) -> Array:
+    red, green, blue = np.moveaxis(mask["colour"].astype(np.int32), 2, 0)
+    packed = _COLOUR | red << 16 | green << 8 | blue
+    return np.asarray(np.where((red == green) & (green == blue), red, packed))
+
+
+def _alpha_holds_labels(read: Callable[[int], Array], probed: list[int], count: int) -> bool:
+    """Where the colours cannot: there is just one, or they are a photo that the mask cuts out."""
+    alphas: set[int] = set()
+    colours: set[int] = set()
+    shown: set[int] = set()
+    has_indices = False
+    for mask in map(read, probed):
+        if not mask.dtype.names:
+            return False
+        has_indices |= "index" in mask.dtype.names
+        alphas.update(np.unique(mask["alpha"]).tolist())
+        codes = _colour_codes(mask)
+        colours.update(np.unique(codes)[:_MOST_COLOURS].tolist())
+        shown.update(np.unique(codes[mask["alpha"] > 0])[:_MOST_COLOURS].tolist())
+    if len(colours) == 1:
+        return alphas != {255}
+    if has_indices or len(alphas) == 1:
+        return False
+    return (len(shown) == 1 and count == 2) or len(shown) > max(count + 1, _FEW_COLOURS)
 
 
 def _settles(seen: set[int], count: int) -> bool:

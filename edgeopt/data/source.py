@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgeopt.ir.node import Array, Shape
+from edgeopt.scratch import writing_scratch
 
 Kind = Literal["unlabelled", "labels", "masks", "values"]
 
@@ -68,8 +69,9 @@ class Spool:
     """Arrays kept in a temporary file, so that memory does not grow with their number."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the spool)
-        weakref.finalize(self, self._file.close)
+        with writing_scratch():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the spool)
+        weakref.finalize(self, self._file.raw.close)  # what a full disk refused is not tried again
         self._lock = threading.Lock()
         self._entries: list[tuple[int, Shape, np.dtype[Any]]] = []
         self.nbytes = 0
@@ -78,10 +80,11 @@ class Spool:
         return len(self._entries)
 
     def append(self, array: Array) -> None:
-        with self._lock:
+        with self._lock, writing_scratch():
             self._entries.append((self.nbytes, array.shape, array.dtype))
             self._file.seek(self.nbytes)
             self.nbytes += self._file.write(array.tobytes())
+            self._file.flush()
 
     def __getitem__(self, index: int) -> Array:
         offset, shape, dtype = self._entries[index]

@@ -116,3 +116,37 @@ def test_masks_in_arrays(rng, form):
     stored = {"indices": masks, "channel": masks[..., None] * 1.0, "one-hot": np.eye(3)[masks]}
     data = for_segmenter((np.zeros((4, 8, 8), np.float32), stored[form]), 3)
     np.testing.assert_array_equal(data.target(3), masks[3])
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("level", [0, 255])
+def test_masks_in_the_alpha_channel_are_labels(tmp_path, mode, level):
+    def drawn(alpha):
+        image = Image.fromarray(np.dstack([np.full((8, 8, 3), level, np.uint8), alpha]))
+        return image.quantize() if mode == "P" else image.convert(mode)
+
+    alphas = stripes(0), stripes(0, 255), stripes(255)
+    data = for_segmenter(folder(tmp_path, *map(drawn, alphas)), 1)
+    assert [data.target(n)[0, :2].tolist() for n in range(3)] == [[0, 0], [0, 1], [1, 1]]
+    assert "alpha channel" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("stored", "channels", "classes"),
+    [
+        (((255, 255, 255, 0), (0, 0, 0, 255)), 1, [0, 1]),
+        (((9, 9, 9, 0), (9, 9, 9, 2), (9, 9, 9, 1)), 3, [0, 2, 1]),
+        (((0, 0, 0, 0), (0, 128, 0, 255)), 3, [0, 2]),
+        (((0, 0, 0, 0), (255, 255, 255, 0)), 1, [0, 1]),
+        (((0, 0, 0, 255), (255, 255, 255, 255)), 1, [0, 1]),
+    ],
+)
+def test_alpha_counts_only_where_the_colours_do_not(tmp_path, stored, channels, classes):
+    data = for_segmenter(folder(tmp_path, stripes(*stored)), channels)
+    assert data.target(0)[0, : len(classes)].tolist() == classes
+
+
+def test_a_photo_that_is_cut_out_is_a_mask(tmp_path, rng):
+    alpha = stripes(255, 0)
+    cut_out = np.dstack([rng.integers(0, 256, (8, 8, 3), np.uint8), alpha])
+    np.testing.assert_array_equal(for_segmenter(folder(tmp_path, cut_out), 1).target(0), alpha > 0)

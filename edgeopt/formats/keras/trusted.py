@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,14 +21,15 @@ from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph, Source
 from edgeopt.progress import say
+from edgeopt.scratch import scratch_folder
 
 _SUFFIXES = {Kind.ARCHIVE: ".keras", Kind.HDF5: ".h5", Kind.JSON: ".json"}
 
 
 def convert_trusted(source: Any, kind: Kind, request: Request, about: Source) -> Graph:
     say("Converting with TensorFlow, which runs the model's own code.")
-    with tempfile.TemporaryDirectory(prefix="edgeopt-") as name:
-        folder, names = Path(name), None
+    with scratch_folder() as folder:
+        names = None
         path = folder / f"model{_SUFFIXES.get(kind, '')}"  # Keras goes by the suffix
         if kind is Kind.LIVE:
             names = export(source, request.input_shapes, path)
