@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeopt.analysis.findings import Prediction
 from edgeopt.analysis.prediction import predict_together, with_compiler_figures
-from edgeopt.api.files import write_files
+from edgeopt.api.files import alone_in, write_files
 from edgeopt.api.folder import compiled_files, set_aside
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.load import load_model
@@ -79,13 +80,14 @@ def compile_tflite(paths: Sequence[Path], folder: Path, compiler: Compiler) -> J
             notes.append(f"{path} is in float: the compiler needs the int8 of `edgeopt rewrite`.")
         elif compiler.program is None:
             notes += problems(plain(prediction))
-    compiled = compile_files(paths, predictions, folder, compiler)
-    if compiled.actual:
-        stems = [path.stem for path in paths]
-        stale = compiled_files(folder, stems).difference(path.name for path in compiled.files)
-        moves = set_aside(folder, stale, paths)
-        write_files(folder, {}, moves=moves)
-        notes += [f"The earlier {old} was kept as {new}." for old, new in moves.items()]
+    with alone_in(folder) if compiler.program else nullcontext():
+        compiled = compile_files(paths, predictions, folder, compiler)
+        if compiled.actual:
+            stems = [path.stem for path in paths]
+            stale = compiled_files(folder, stems).difference(path.name for path in compiled.files)
+            moves = set_aside(folder, stale, paths)
+            write_files(folder, {}, moves=moves)
+            notes += [f"The earlier {old} was kept as {new}." for old, new in moves.items()]
     return document("compilation", compiled.report, notes=notes)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import signal
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+
+from filelock import FileLock
 
 from edgeopt.errors import EdgeoptError
 
@@ -17,6 +20,8 @@ StrPath = str | os.PathLike[str]
 Moves = dict[str, str | None]  # within a folder: each file's new name, or None to remove it
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\<>:"|?*]' if os.name == "nt" else r"[\x00-\x1f\x7f/\\]")
+_LOCK = ".edgeopt.lock"
+_SCRATCH = re.compile(r"\.(edgeopt|compiling)-\w{8}")
 _LONGEST_STEM = 200  # bytes, which leaves room for every ending within the usual 255
 
 
@@ -33,6 +38,25 @@ def prepare_folder(folder: Path) -> None:
         TemporaryFile(dir=folder).close()
 
 
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Other runs wait to write here meanwhile, so any scratch folder is a killed run's."""
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.resolve() / _LOCK, is_singleton=True)
+        lock.acquire()
+    try:
+        for path in folder.glob(".*"):
+            if _SCRATCH.fullmatch(path.name):
+                shutil.rmtree(path, ignore_errors=True)
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # a run that waits on the removed file locks a new one
+                Path(lock.lock_file).unlink()
+        lock.release()
+
+
 def write_file(path: Path, content: bytes, inputs: Collection[Path] = ()) -> None:
     write_files(path.parent, {path.name: content}, inputs)
 
@@ -47,13 +71,12 @@ def write_files(
 
     Then come the moves, and last the files, in order.
     """
-    with _writing(folder):
+    with alone_in(folder), _writing(folder):
         for path in (folder / name for name in files):
             if is_among(path, inputs):
                 raise EdgeoptError(f"Writing {path} would replace an input. Choose another place.")
             if path.exists() and not path.is_file():
                 raise EdgeoptError(f"Cannot write {path}: something that is not a file is there.")
-        folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".edgeopt-") as scratch:
             # What a kill leaves behind must not be named like a model.
             staged = {name: Path(scratch, f"{n}.part") for n, name in enumerate(files)}

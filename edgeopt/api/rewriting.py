@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from edgeopt import progress
 from edgeopt.api.compiling import Compiler, compile_files
-from edgeopt.api.files import Moves, StrPath, safe_stem, write_files
+from edgeopt.api.files import Moves, StrPath, alone_in, safe_stem, write_files
 from edgeopt.api.folder import MARKS, PAGE, REPORT, describe, is_usable, make_way
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
 from edgeopt.api.vitis import handover
@@ -124,17 +124,20 @@ class Rewrite(Result):
         )
 
         contents = dict(files.values())
-        moves = make_way(folder, report, [*contents, PAGE, REPORT], self.origin.inputs)
-        report["set_aside"] = {old: new for old, new in moves.items() if new}
-        self._publish(folder, report, contents, moves)
-        # The model is safe on the disk before the compiler, which can take minutes, starts.
-        if compiles and program:
-            compiled = compile_files(model, predictions, folder, replace(planned, program=program))
-            report["compilation"], report["after"] = compiled.report, plain(compiled.corrected)
-            for path in compiled.files:
-                role = "compiled" if path.suffix == ".tflite" else "compiler log"
-                report["files"].append(describe(role, path.name, path.read_bytes()))
-            self._publish(folder, report, {}, {})
+        with alone_in(folder):
+            moves = make_way(folder, report, [*contents, PAGE, REPORT], self.origin.inputs)
+            report["set_aside"] = {old: new for old, new in moves.items() if new}
+            self._publish(folder, report, contents, moves)
+            # The model is safe on the disk before the compiler, which can take minutes, starts.
+            if compiles and program:
+                compiled = compile_files(
+                    model, predictions, folder, replace(planned, program=program)
+                )
+                report["compilation"], report["after"] = compiled.report, plain(compiled.corrected)
+                for path in compiled.files:
+                    role = "compiled" if path.suffix == ".tflite" else "compiler log"
+                    report["files"].append(describe(role, path.name, path.read_bytes()))
+                self._publish(folder, report, {}, {})
         return [folder / name for name in (*(f["name"] for f in self.report["files"]), REPORT)]
 
     def _models(self, stem: str, keras: bool) -> _Files:

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,27 @@ def test_a_kill_leaves_the_earlier_files_and_nothing_like_a_model(folder):
     assert subprocess.run([sys.executable, "-c", code, folder]).returncode == -9
     assert {name: (folder / name).read_bytes() for name in OLD} == OLD
     assert list(folder.rglob("*.tflite")) == [folder / "a.tflite"]
+    assert list(folder.glob(".edgeopt-*"))
+    write_files(folder, NEW)
+    assert contents(folder) == NEW
+
+
+def test_a_live_runs_scratch_folder_is_left_alone(folder):
+    code = (
+        "import os, pathlib, sys; from edgeopt.api.files import write_files;"
+        "os.fsync = lambda _: input('writing\\n');"
+        "write_files(pathlib.Path(sys.argv[1]), {'c': b'slow'})"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        ThreadPoolExecutor() as pool,
+        subprocess.Popen([sys.executable, "-c", code, folder], **pipes) as slow,
+    ):
+        slow.stdout.readline()
+        ours = pool.submit(write_files, folder, NEW)
+        assert not wait([ours], timeout=0.3).done
+        slow.communicate(b"\n")
+    assert contents(folder) == NEW | {"c": b"slow"}
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
@@ -86,3 +108,18 @@ def test_things_in_the_way_are_named(folder):
 def test_files_get_the_usual_permissions(folder):
     (folder / "plain").write_bytes(b"")
     assert (folder / "b").stat().st_mode == (folder / "plain").stat().st_mode
+
+
+def test_processes_take_turns_in_a_folder(tmp_path):
+    code = """
+import pathlib, sys
+from edgeopt.api.files import alone_in, write_file
+path = pathlib.Path(sys.argv[1])
+for _ in range(40):
+    with alone_in(path.parent):
+        write_file(path, path.read_bytes() + b"x")
+"""
+    (tally := tmp_path / "tally").touch()
+    runs = [subprocess.Popen([sys.executable, "-c", code, tally]) for _ in range(3)]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    assert contents(tmp_path) == {"tally": b"x" * 120}

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -151,3 +152,14 @@ def test_an_unverified_run_sets_a_usable_one_aside_and_gives_way_to_the_next(tmp
     assert contents(tmp_path)["tiny_int8.tflite.1.bak"] == earlier.tflite
     assert not run(tmp_path).report["set_aside"]
     assert [path.name for path in tmp_path.glob("*.tflite")] == ["tiny_int8.tflite"]
+
+
+def test_runs_into_one_folder_at_once_lose_nothing(tmp_path, stand_in_compiler):
+    out = tmp_path / "out"
+    results = [edgeopt.rewrite(classifier(name), **quick()) for name in "abc"]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda result: result.save(out, compiler=stand_in_compiler), results))
+    now = contents(out)
+    reports = [json.loads(now[name]) for name in now if name.endswith("report.json")]
+    assert sorted(reports, key=lambda report: report["stem"]) == [each.report for each in results]
+    assert sum(name.endswith("report.html") for name in now) == 3
