@@ -2,13 +2,48 @@
 
 from __future__ import annotations
 
+import io
+import os
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import click
 
 from edgeopt import progress
+
+
+class _Pipe(io.FileIO):
+    """A reader that leaves, as `head` does, neither stops the run nor changes its exit status."""
+
+    def write(self, data: Any) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
+
+
+def prepare_streams() -> None:
+    # A closed one is filled, or the next file to be opened would take its number.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout, sys.stderr = _prepared(1, sys.stdout), _prepared(2, sys.stderr)
+
+
+def _prepared(descriptor: int, stream: Any) -> Any:
+    if not os.isatty(descriptor):
+        pipe = io.BufferedWriter(_Pipe(descriptor, "w", closefd=False))
+        stream = io.TextIOWrapper(pipe, stream.encoding if stream else None, line_buffering=True)
+    stream.reconfigure(errors="backslashreplace")
+    return stream
+
+
+def show_error_as_json(message: str) -> None:
+    from edgeopt.report.document import document, to_json
+
+    with suppress(OSError):  # stdout may be what failed
+        click.echo(to_json(document("error", error=message)), nl=False)
 
 
 def progress_unless(quiet: bool) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """What only a whole process shows."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,9 @@ import time
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from edgeopt.cli.main import edgeopt
 from edgeopt.demo import shapes
 from tests.small_models import classifier, images, saved
 
@@ -42,12 +45,49 @@ def test_a_minmax_rewrite_never_imports_tensorflow(quick_rewrite):
     assert not imported(*quick_rewrite, "--no-compile") & HEAVY
 
 
-def test_a_closed_pipe_is_no_traceback():
+@pytest.fixture
+def closed_pipe():
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([*EDGEOPT, "passes"], stdout=writer, stderr=subprocess.PIPE)
+    yield writer
     os.close(writer)
-    assert done.stderr == b""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(["passes"], 0), (["--help"], 0), (["analyze", "--check", shapes.MODEL], 1)],
+)
+def test_output_that_nobody_reads_leaves_the_exit_status_alone(arguments, status, closed_pipe):
+    for lost in ({"stdout": closed_pipe}, {"preexec_fn": lambda: os.close(1)}):
+        done = subprocess.run([*EDGEOPT, *arguments], stderr=subprocess.PIPE, **lost)
+        assert (done.returncode, done.stderr) == (status, b"")
+
+
+def test_a_run_outlives_the_reader_of_its_progress(quick_rewrite, closed_pipe, tmp_path):
+    command, report = [*EDGEOPT, *quick_rewrite, "--no-compile"], tmp_path / "out" / "report.json"
+    status = subprocess.run(command, capture_output=True).returncode
+    piped = {"stdout": closed_pipe, "stderr": closed_pipe}
+    for lost in (piped, {"preexec_fn": lambda: os.closerange(0, 3)}):
+        report.unlink()
+        assert subprocess.run(command, **lost).returncode == status
+        assert report.is_file()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("analyze missing.h5 --json", "no such file"),
+        ("rewrite m.h5 --samples many --json", "--samples"),
+        ("eval --json", "MODEL"),
+        ("rewrit m.h5 --json", "No such command"),
+        ("--json analyze m.h5", "No such option"),
+    ],
+)
+def test_an_error_is_one_json_object_too(arguments, cause):
+    done = CliRunner().invoke(edgeopt, arguments)
+    printed = json.loads(done.stdout)
+    assert (done.exit_code, printed["kind"]) == (2, "error")
+    assert cause in printed["error"] and cause in done.stderr
 
 
 def test_names_survive_a_terminal_without_unicode(tmp_path):
