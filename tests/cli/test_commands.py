@@ -180,5 +180,5 @@ def test_passes_lists_and_describes():
 def test_a_mistake_exits_2_names_its_cause_and_writes_nothing(line, cause, folder):
     before = set(folder.iterdir())
     result = run(f"{line} --json", 2)
-    assert cause in result.stderr and result.stdout == ""
+    assert cause in result.stderr and cause in json.loads(result.stdout)["error"]
     assert set(folder.iterdir()) == before
