@@ -16,6 +16,7 @@ from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
 from edgeopt.options import Options
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import canonicalize, runnable
 from edgeopt.pipeline.rewrite import open_for
 from edgeopt.preprocessing.choice import Choice, choose_preprocess, preprocess_of_file
@@ -89,7 +90,7 @@ def _forms(graph: Graph) -> tuple[Graph, Graph]:
     """With its BatchNorm statistics, and as it is run. A TFLite file runs as it stands."""
     require_static(graph)
     canonical = canonicalize(graph)
-    return canonical, graph if graph.is_from_tflite else runnable(canonical)
+    return canonical, graph if graph.is_from_tflite else runnable(clipped(canonical))
 
 
 def _as_taken_by(graph: Graph, data: Dataset, choice: Choice) -> Dataset:

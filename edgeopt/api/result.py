@@ -72,10 +72,11 @@ class Result:
     def to_keras(self, flavour: str | None = None) -> Any:
         """A new, trainable float model: "keras" or "tf_keras", by default as it came."""
         from edgeopt.formats.keras.writer import to_keras
+        from edgeopt.passes.learned_ranges import clipped
         from edgeopt.passes.lower import canonicalize
 
         graph = self.graph
-        return to_keras(canonicalize(graph) if graph.is_from_tflite else graph, flavour)
+        return to_keras(clipped(canonicalize(graph) if graph.is_from_tflite else graph), flavour)
 
     def save(self, folder: StrPath) -> list[Path]:
         """Write the result's files into the folder, and return their paths."""
@@ -125,9 +126,10 @@ def load_several(models: Sequence[Any], loading: Loading) -> list[Result]:
 
 def as_runnable(graph: Graph) -> Graph:
     """With BatchNorm folded and activations fused, as any converter would leave it."""
+    from edgeopt.passes.learned_ranges import clipped
     from edgeopt.passes.lower import canonicalize, runnable
 
-    return runnable(canonicalize(graph))
+    return runnable(clipped(canonicalize(graph)))
 
 
 def keras_file(model: Any, suffix: str) -> bytes:

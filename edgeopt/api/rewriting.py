@@ -22,6 +22,7 @@ from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.options import Options, PreprocessOption, TaskName
 from edgeopt.outcome import Outcome, Verdict
 from edgeopt.passes.base import Pass
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.report.document import Json, document, plain, to_json
 from edgeopt.targets.edgetpu.compiler import TIME_LIMIT, find_compiler
@@ -87,7 +88,7 @@ class Rewrite(Result):
 
     def to_keras(self, flavour: str | None = None) -> Any:
         """The float model after the passes that were asked for, with the original's input."""
-        return to_keras(self._outcome.rewritten, flavour)
+        return to_keras(clipped(self._outcome.rewritten), flavour)
 
     def to_html(self) -> str:
         return self._page(self.report)
@@ -156,7 +157,7 @@ class Rewrite(Result):
                 files |= self._for_keras(f"{name}.{mark}" if mark else name)
             if report.target == "dpu" and not mark:
                 calibration = outcome.parts.calibration if outcome.parts else None
-                files |= handover(stem, outcome.rewritten, calibration)
+                files |= handover(stem, clipped(outcome.rewritten), calibration)
         except ModelError as error:  # the TFLite file and its report still stand
             note = f"No Keras model was written. {error}"
             self.report["notes"] = list(dict.fromkeys([*self.report["notes"], note]))
@@ -216,4 +217,6 @@ def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
     if not any(before.layouts):
         outcome.report.notes.append("There are no saliency maps: the input is not an image.")
         return []
-    return saliency_maps(runnable(outcome.original), before, outcome.tflite, after, count, seed)
+    return saliency_maps(
+        runnable(clipped(outcome.original)), before, outcome.tflite, after, count, seed
+    )

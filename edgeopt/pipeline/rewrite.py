@@ -31,6 +31,7 @@ from edgeopt.options import SYNTHETIC, Options
 from edgeopt.outcome import Calibration, Outcome, Port, Preprocessing, Report
 from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import (
     Rewritten,
     as_judged,
@@ -83,8 +84,10 @@ class _Rewrite:
         self.original = split_outputs(canonical.graph) if options.split_outputs else canonical.graph
         # Repairs to a quantized file are measured too, so it is judged as it stands.
         as_it_stands = self.original.is_quantized and not options.split_outputs
-        self.reference = model if as_it_stands else runnable(self.original)
-        before = predict(as_judged(model) if model.is_from_tflite else self.reference, self.target)
+        self.reference = model if as_it_stands else runnable(clipped(self.original))
+        before = predict(
+            as_judged(model) if model.is_from_tflite else runnable(self.original), self.target
+        )
         self.report = Report(
             model=model.source.name, target=self.target.name, before=before, after=before
         )
@@ -123,7 +126,7 @@ class _Rewrite:
             final = setting.quantized()
             self.report.form = "int8"
         takes_pixels = bool(setting and setting.plan.scheme.pixels)
-        content = write_tflite(with_updated_metadata(final, takes_pixels))
+        content = write_tflite(with_updated_metadata(clipped(final), takes_pixels))
         if parts and parts_in_file:
             self._verify(content, parts, parts_in_file)
         if setting and parts_in_file:
@@ -221,7 +224,7 @@ class _Rewrite:
             graph = without_casts(graph, images)
             if (scale := pixel_scale(preprocess)) is None:
                 graph = taking_pixels(graph, preprocess, images)
-                reference = runnable(taking_pixels(self.original, preprocess, images))
+                reference = runnable(clipped(taking_pixels(self.original, preprocess, images)))
                 plain, scale = replace(preprocess.unscaled, bgr=False), Quant.of(1.0)
                 parts = parts.with_preprocess(plain)
                 self.report.preprocessing = replace(

@@ -1,10 +1,17 @@
 """Models from tfmot, against what the wrapped model computes."""
 
+import re
+
 import numpy as np
 import pytest
 
+import edgeopt
+from edgeopt.evaluation.branches import branches
 from edgeopt.formats.load import load_model
+from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.frameworks import model_optimization
+from edgeopt.passes.learned_ranges import clipped
+from edgeopt.runtime.litert import Runner
 from tests.formats.keras.oracle import assert_reads, randomize, saved
 from tests.graphs import ops
 
@@ -86,3 +93,48 @@ def test_quantization_aware_training_keeps_its_ranges(keras, model, tmp_path, rn
             name: (learned[f"{stem}_min"], learned[f"{stem}_max"]) for stem, name in names.items()
         }
         np.testing.assert_allclose(weights(graph, "conv"), rounded.transpose(3, 0, 1, 2), atol=1e-6)
+
+
+@pytest.fixture
+def clipping(keras, rng):
+    """A quantization-aware model whose ranges cut off much, and inputs for it."""
+    L = keras.layers
+    x = keras.Input((8, 8, 3))
+    y = L.Conv2D(6, 3)(L.Conv2D(6, 3, activation="relu")(x))
+    y = L.Flatten()(L.Concatenate()([L.Conv2D(2, 1)(y), L.Conv2D(2, 1)(y)]))
+    wrapped = model_optimization().quantization.keras.quantize_model(randomize(keras.Model(x, y)))
+    images = rng.integers(0, 256, (200, 8, 8, 3), np.uint8)
+    wrapped(images / np.float32(255), training=True)
+    for weight in wrapped.weights:
+        if re.search("(post_activation|output)_m(in|ax)", weight.name):
+            weight.assign(1.5 if "max" in weight.name else -1.0)
+    return wrapped, images
+
+
+def signal_to_noise(expected, got):
+    return 10 * np.log10(
+        np.var(expected) / np.mean((np.reshape(got, expected.shape) - expected) ** 2)
+    )
+
+
+def test_a_float_copy_of_a_quantization_aware_model_clips_as_it_does(clipping):
+    wrapped, images = clipping
+    x = images[:8] / np.float32(255)
+    expected, converted = wrapped(x).numpy(), edgeopt.convert(wrapped)
+    for content in (converted.tflite, edgeopt.rewrite(wrapped).tflite):
+        assert signal_to_noise(expected, [Runner(content)(each) for each in x]) > 30
+    assert signal_to_noise(expected, converted.to_keras()(x)) > 30
+    assert [x.name for x in read_tflite(converted.tflite).outputs] == wrapped.output_names
+    assert len(branches(clipped(converted.graph))) == 2
+
+
+def test_int8_is_judged_against_the_clipping_and_spends_no_op_on_it(clipping):
+    wrapped, images = clipping
+    result = edgeopt.rewrite(wrapped, images, preprocess="0..1", quantize="tuned")
+    assert result.verdict == "passed"
+    assert set(ops(result.graph)) == {"QUANTIZE", "CONV_2D", "CONCATENATION", "RESHAPE"}
+    assert not {op["op"] for op in result.report["before"]["ops"]} & {"MINIMUM", "MAXIMUM"}
+    x = images[:8] / np.float32(255)
+    assert signal_to_noise(wrapped(x).numpy(), [Runner(result.tflite)(each) for each in x]) > 30
+    judged = edgeopt.evaluate(result, images, against=wrapped, preprocess="0..1")
+    assert judged.report["accuracy"]["verdict"] == "passed"
