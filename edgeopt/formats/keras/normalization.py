@@ -13,6 +13,10 @@ from edgeopt.ir.node import Array, Value
 from edgeopt.ir.ops.names import Op
 
 _KERAS_EPSILON = 1e-7
+_RANDOM_DROPOUT = (
+    "The model calls Dropout with training=True, and the device draws no random numbers. The "
+    "result drops nothing, so repeated runs of it give no estimate of uncertainty."
+)
 
 
 @reads("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization", weighted=True)
@@ -170,6 +174,8 @@ def dropout(
     if c.layer.kind.startswith("Spatial"):
         channels = channel_axis(c, data_format) % x.rank
         noise_shape = [None if axis in (0, channels) else 1 for axis in range(x.rank)]
+    if c.training and rate and _RANDOM_DROPOUT not in c.reading.notes:
+        c.reading.notes.append(_RANDOM_DROPOUT)
     attrs: dict[str, Any] = {"rate": float(rate)}
     if noise_shape and len(noise_shape) == x.rank:
         attrs["noise_shape"] = tuple(1 if side == 1 else None for side in noise_shape)

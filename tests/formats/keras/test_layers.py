@@ -240,3 +240,9 @@ def test_an_integer_dtype_is_refused_where_it_drops_fractions(keras, kind, argum
     else:
         with pytest.raises(ModelError, match=r"dtype=int32.*--trust-model"):
             load_model(model)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_dropout_that_is_meant_to_stay_random_is_named(keras, training):
+    model = side_by_side(keras, (4,), [lambda x: keras.layers.Dropout(0.5)(x, training=training)])
+    assert ["uncertainty" in note for note in load_model(model).source.notes] == [True] * training
