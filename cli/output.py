@@ -17,10 +17,16 @@ from edgeopt import progress
 class _Pipe(io.FileIO):
     """A reader that leaves, as `head` does, neither stops the run nor changes its exit status."""
 
+    is_lost = False
+
     def write(self, data: Any) -> int:
-        with suppress(BrokenPipeError):
-            return super().write(data)
-        return len(data)
+        try:
+            return len(data) if self.is_lost else super().write(data)
+        except OSError as error:
+            self.is_lost = True  # a full disk is reported once, and not again at exit
+            if not isinstance(error, BrokenPipeError):
+                raise
+            return len(data)
 
 
 def prepare_streams() -> None:

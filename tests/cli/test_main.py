@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +62,13 @@ def test_output_that_nobody_reads_leaves_the_exit_status_alone(arguments, status
     for lost in ({"stdout": closed_pipe}, {"preexec_fn": lambda: os.close(1)}):
         done = subprocess.run([*EDGEOPT, *arguments], stderr=subprocess.PIPE, **lost)
         assert (done.returncode, done.stderr) == (status, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_the_output_is_one_message():
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([*EDGEOPT, "passes", "--json"], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 2 and done.stderr.endswith(b"No space left on device\n")
 
 
 def test_a_run_outlives_the_reader_of_its_progress(quick_rewrite, closed_pipe, tmp_path):
