@@ -155,7 +155,10 @@ class _Fallback:
             return f"The final check did not pass it. {self.checked[number].report.reason}"
         if doubt := self.shortlist.doubts.get(number):
             return f"In int8 it left too little room on the selection samples. {doubt}"
-        return "" if self.search.kept[number].fits else "It overflows the cache."
+        kept = self.search.kept[number]
+        if kept.is_cut:
+            return "An activation keeps part of it off the device."
+        return "A faster one came first." if kept.fits else "It overflows the cache."
 
     def _about_the_choice(self, chosen: int) -> Iterator[str]:
         kept, seen = self.search.kept, len(self.checked)
@@ -170,7 +173,7 @@ class _Fallback:
         if chosen != last:
             yield (
                 f"--optimize latency fell back from checkpoint {last} to {chosen} "
-                f"({kept[chosen].change}). {self._why_not(last)}".strip()
+                f"({kept[chosen].change}). {self._why_not(last)}"
             )
         if seen > 1:
             yield (

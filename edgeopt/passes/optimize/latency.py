@@ -81,6 +81,7 @@ class Search:
         self.kept: list[Kept] = []
         self.seconds, self.out_of_time = 0.0, False
         self._saves_too_little = False
+        self._canonical = {0: graph}
         folded = fold(graph, self.context)
         self._keep("the starting model", folded, coach.judge(folded), [], [])
 
@@ -89,7 +90,9 @@ class Search:
         return self.kept[-1].graph
 
     def canonical(self, kept: Kept) -> Graph:
-        return self.start if kept is self.kept[0] else self.coach.finished(kept.graph)
+        if kept.attempts not in self._canonical:
+            self._canonical[kept.attempts] = self.coach.finished(kept.graph)
+        return self._canonical[kept.attempts]
 
     def map(self) -> None:
         if self.kept[-1].is_cut:

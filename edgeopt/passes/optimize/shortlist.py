@@ -51,10 +51,10 @@ class Shortlist:
         yield from sorted(doubtful, key=lambda number: self.in_int8[number].output_error)
 
     def _has_room(self, number: int) -> bool:
-        kept, coach = self._search.kept[number], self._search.coach
+        search, kept = self._search, self._search.kept[number]
         say(f"Quantizing checkpoint {number} on trial: {kept.change}")
-        setting, _ = quantize(lower(kept.graph, self._search.target), self._method, self._job)
-        found = self.in_int8[number] = coach.judge_runnable(setting.quantized())
+        setting, _ = quantize(lower(search.canonical(kept), search.target), self._method, self._job)
+        found = self.in_int8[number] = search.coach.judge_runnable(setting.quantized())
         if broken := broken_limits(found, _SHARE, _MARGIN_DB):
             self.doubts[number] = " ".join(broken)
         say(f"  {self.doubts.get(number) or figures(found)}")
