@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from edgeopt.data.split import Parts
+from edgeopt.evaluation.fidelity import compare
+from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
-from edgeopt.outcome import Outcome, Report
+from edgeopt.outcome import WITHHELD, Outcome, Report
 from edgeopt.passes.base import Context, Pass
+from edgeopt.passes.lower import runnable
 from edgeopt.passes.optimize.latency import search_latency
 from edgeopt.passes.recovery.recover import Recovery, apply_lossy
 from edgeopt.pipeline.fallback import Finish, hand_over
+from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 
 
@@ -33,7 +38,7 @@ def with_lossy_passes(
         metric=options.metric,
         min_snr=options.min_snr,
     )
-    graph = original
+    graph, finish = original, partial(_unless_selection_objects, finish)
     if lossy:
         graph, report.recovery = apply_lossy(graph, lossy, context, recovery)
         report.notes += report.recovery.notes
@@ -45,3 +50,24 @@ def with_lossy_passes(
     assert parts, "the optimizer is refused without data"
     search = search_latency(graph, context, recovery, original)
     return hand_over(search, parts, options, report, finish)
+
+
+def _unless_selection_objects(
+    finish: Finish, graph: Graph, report: Report, options: Options
+) -> Outcome:
+    """The selection samples cannot pass a file, but a clear miss on them stands.
+
+    They may hold the rare class that the final check lacks.
+    """
+    outcome = finish(graph, report, options)
+    if outcome.report.verdict in WITHHELD or not outcome.parts or not outcome.parts_in_file:
+        return outcome
+    reference = record(runnable(outcome.original), outcome.parts.selection, options.metric)
+    written, samples = Runner(outcome.tflite), outcome.parts_in_file.selection
+    found = compare(reference, written, samples, options.max_drop, options.min_snr)
+    if found.verdict == "missed":
+        outcome.report.verdict = "missed"
+        outcome.report.reason = (
+            f"It held in the final check, but not on the selection samples. {found.reason}"
+        )
+    return outcome

@@ -9,6 +9,7 @@ import pytest
 import edgeopt
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.ir.ops.names import Op
+from edgeopt.passes.base import lossy as lossy_pass
 from edgeopt.passes.optimize import shortlist
 from edgeopt.passes.quantize.ladder import Rung
 from edgeopt.pipeline import fallback, lossy
@@ -152,6 +153,24 @@ def test_a_doubtful_one_that_fits_goes_before_a_sure_one_that_overflows(monkeypa
     ruin_in_int8(monkeypatch, 0, 1)
     result = optimized()
     assert result.report["optimization"]["fits"] and column(result, "verdict")[0] is None
+
+
+def test_a_clear_miss_on_the_selection_samples_is_not_outvoted():
+    """The final check gets only the one class that a pass leaves."""
+
+    @lossy_pass("always-the-first", refits=True)
+    def always_the_first(graph, context):
+        bias = [node for node in graph.nodes if node.op == Op.FULLY_CONNECTED][-1].bias
+        return graph.substitute({bias: bias.with_data(bias.array + np.array([30, 0, 0]))})
+
+    graph = classifier()
+    data, others = samples(graph, 400), samples(graph, 3000, seed=3)
+    said = answers(graph, others)
+    first = others[said[:, 0] > 0.9]
+    keywords = {"preprocess": "-4..4", "quantize": "minmax", "max_drop": 10}
+    result = edgeopt.rewrite(graph, data, eval_data=first, passes=[always_the_first], **keywords)
+    assert result.report["accuracy"]["agreement"] == 100
+    assert result.verdict == "missed" and "selection samples" in result.report["reason"]
 
 
 def test_training_saves_a_step_that_would_be_undone(monkeypatch):

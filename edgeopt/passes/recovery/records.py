@@ -97,8 +97,8 @@ def summarize(
         notes += casualties(before, reshaped=all(each.name != "cluster" for each in passes))
     if fidelity and (fidelity.verdict == "missed" or (fidelity.drop or 0) > fidelity.max_drop):
         notes.append(
-            "Recovery ended outside the budget. Give it a longer --time-budget or more data, or "
-            "ask for less."
+            "In float, recovery ended outside the budget on the selection samples. Give it a "
+            "longer --time-budget or more data, or ask for less."
         )
     return LossyRecord(
         passes,
