@@ -192,8 +192,8 @@ class Search:
         least = _LEAST_GAIN + spent * (_LEAST_GAIN_WHEN_SPENT - _LEAST_GAIN)
         if link:
             least = max(least, _LEAST_MS / last.duration)
-            saved = f"a predicted {gain * last.duration:.2f} ms of {last.duration:.2f} on {link}"
-            limit = f"{least * last.duration:.2f} ms"
+            saved = f"a predicted {gain * last.duration:.3f} ms of {last.duration:.2f} on {link}"
+            limit = f"{least * last.duration:.3f} ms"
         else:
             saved, limit = f"{gain:.1%} of the multiply-adds", f"{least:.1%}"
         if gain >= least:

@@ -58,7 +58,7 @@ def test_it_stops_at_the_first_step_that_saves_next_to_nothing(monkeypatch):
     monkeypatch.setattr("edgeopt.passes.optimize.latency._NARROWINGS", 6)
     graph = wide(copies=8)
     (attempt,) = search_latency(graph, with_data(graph)).attempts
-    assert not attempt.kept and "under the 0.10 ms" in attempt.reason
+    assert not attempt.kept and "under the 0.100 ms" in attempt.reason
 
 
 def test_a_gate_that_does_nothing_ranks_ahead_of_one_that_matters():
