@@ -72,6 +72,7 @@ class Prediction:
     float_tensors: list[str]  # empty for a float model, which is judged as if quantized
     compiled: bool
     rejected: bool
+    may_fail: bool  # it has an op of a kind and size that the compiler has failed on
     maps: bool  # every op is on the device, but for converting float inputs and outputs
     mapped_ops: int
     subgraphs: int
@@ -91,4 +92,11 @@ class Prediction:
 
     @property
     def maps_and_fits(self) -> bool:
-        return self.maps and (self.memory is None or self.memory.fit == "yes")
+        fits = self.memory is None or self.memory.fit == "yes"
+        return self.maps and fits and not self.may_fail
+
+    @property
+    def ready_to_compile(self) -> bool:
+        """Whether that holds for the file as it is, which the Edge TPU compiler would be given."""
+        is_source = self.quantization in ("full-integer", "float-edge") and not self.compiled
+        return self.maps_and_fits and is_source and self.target == "edgetpu"

@@ -53,7 +53,7 @@ def with_compiler_figures(
         name: before.with_more_streaming(more / MIB * target.timing.links[name].per_streamed_mib)
         for name, before in prediction.latency_ms.items()
     }
-    return replace(prediction, memory=real, latency_ms=latencies)
+    return replace(prediction, memory=real, latency_ms=latencies, may_fail=False)
 
 
 class _Predictor:
@@ -91,6 +91,7 @@ class _Predictor:
             float_tensors=[] if self.quantization == "float" else float_tensors(self.given),
             compiled=self.compiled,
             rejected=self.rejected,
+            may_fail=any(risk.rule.effect is Effect.RISK for risk in placement.risks),
             maps=bool(self.mapped) and all(is_edge(self.graph, node) for node in off_device),
             mapped_ops=len(self.on_device & self.index.keys()),
             subgraphs=len(placement.subgraphs),
@@ -207,7 +208,8 @@ class _Predictor:
         """The reason for an op's placement, where it needs one, and the pass that changes it."""
         own = [b for b in self.placement.breaches.get(node, ()) if b.rule.effect is not Effect.COST]
         if own and (node in self.on_device or own[0].rule.blocks):
-            fixes = (breach.rule.fix(node) for breach in own)
+            given = self.given.nodes[self.index[node]]  # some fixes need it to be in float
+            fixes = (breach.rule.fix(given) for breach in own)
             return own[0].reason, next(filter(None, fixes), None)
         if node in self.on_device:
             doubtful = node in self.placement.uncertain

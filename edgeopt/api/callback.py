@@ -11,13 +11,13 @@ from edgeopt.analysis.prediction import predict
 from edgeopt.api.result import Loading, load
 from edgeopt.errors import ModelError, TargetWarning
 from edgeopt.passes.lower import canonicalize, lower
-from edgeopt.report.advice import problems
+from edgeopt.report.advice import problems, remarks
 from edgeopt.report.document import Json, document
 from edgeopt.targets.catalog import get_target
 
 
 class TargetCheck(keras.callbacks.Callback):  # type: ignore[misc]
-    """Warns when training starts if the model will not map whole or not fit the cache.
+    """Warns when training starts if the model may not compile, map whole or fit the cache.
 
     It judges the model as `rewrite` would lower it, so what an exact pass cures raises no
     warning. With `strict` it stops the training instead. It serves Keras 3 and tf_keras.
@@ -34,7 +34,8 @@ class TargetCheck(keras.callbacks.Callback):  # type: ignore[misc]
         try:
             graph = lower(canonicalize(load(self.model, **self.loading).graph), self.target)
             self.report = document("analysis", predict(graph, self.target))
-            found = " ".join(problems(self.report))
+            risks = remarks(self.report) if self.report["may_fail"] else []
+            found = " ".join([*problems(self.report), *risks])
         except ModelError as error:
             found = f"The model could not be checked. {error}"
         if found and self.strict:

@@ -25,6 +25,7 @@ _BY_NAME = {each.name: each for each in EXACT}
 _CANONICAL = (
     "pin-shapes",
     "fold-constants",
+    "narrow-indices",
     "dequantize-weights",
     "standardize-ops",
     "tile-to-resize",  # while the detour's last reshape still gives a map

@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from edgeopt.errors import ModelError
 from edgeopt.formats.tflite.reader import read_tflite
-from edgeopt.formats.tflite.writer import write_tflite
+from edgeopt.formats.tflite.writer import serialize
 from edgeopt.frameworks import without_log_lines
 from edgeopt.ir.graph import Graph, Source
 from edgeopt.ir.node import Array
@@ -37,7 +37,7 @@ class Runner:
         graph = read_tflite(model) if isinstance(model, bytes) else model
         require_usable_scales(graph)
         self._raw, self._fast = raw, suits_fast_kernels(graph)
-        self._content = model if isinstance(model, bytes) else write_tflite(_bare(model))
+        self._content = model if isinstance(model, bytes) else serialize(_bare(model))
         self._idle: SimpleQueue[_Session] = SimpleQueue()
         self._idle.put(_Session(self._content, self._raw, self._fast))
 

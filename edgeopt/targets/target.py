@@ -18,6 +18,7 @@ MIB = 2**20
 TIDY = (
     "pin-shapes",
     "fold-constants",
+    "narrow-indices",
     "drop-dropout",
     "restore-dilation",
     "cancel-transposes",

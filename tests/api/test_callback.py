@@ -41,3 +41,9 @@ def test_a_model_that_cannot_be_read_is_a_warning(keras):
     layers = [keras.layers.Conv2D(8, 1), keras.layers.Lambda(lambda x: x * 2)]
     with pytest.warns(edgeopt.TargetWarning, match="could not be checked"):
         fit(keras, layers)
+
+
+def test_it_warns_of_a_layer_that_may_not_compile(keras):
+    layers = [keras.layers.Conv2D(8, 64, padding="same", name="broad")]
+    with pytest.warns(edgeopt.TargetWarning, match="'broad'.*compiler fail"):
+        fit(keras, layers)

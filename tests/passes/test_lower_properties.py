@@ -1,16 +1,31 @@
 """What holds for any model, checked on seeded random ones."""
 
+from functools import partial
+
 import pytest
 
+from edgeopt.analysis.precision import as_if_quantized
+from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import version_of
 from edgeopt.passes.base import Context
+from edgeopt.passes.catalog import LOSSY
 from edgeopt.passes.exact.catalog import EXACT
 from edgeopt.passes.lower import canonicalize, lower, runnable
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import TARGETS
 from edgeopt.targets.edgetpu.ops import DOCUMENTED
-from tests.graphs import assert_close, random_inputs
-from tests.random_graphs import quantized, random_graph, spelled_out
+from edgeopt.targets.edgetpu.rejections import (
+    integer_exp,
+    op_too_new,
+    version_likely_too_new,
+    version_too_new,
+)
+from tests import networks
+from tests.graphs import assert_close, assert_same_function, random_inputs
+from tests.ir.examples import EXAMPLES, example
+from tests.predicting import int8
+from tests.random_graphs import quantized, random_graph, spelled_out, steps_apart
+from tests.unusual_graphs import FIVE_AXES, on_five_axes
 
 EDGETPU = TARGETS["edgetpu"]
 
@@ -46,3 +61,58 @@ def test_only_documented_ops_and_versions_are_left_for_the_edge_tpu(seed):
     for node in quantized(lowered, random_inputs(lowered)).nodes:
         assert version_of(node) <= DOCUMENTED.get(node.op, 0), node
         assert node.output.rank <= 4
+
+
+def too_new(graph):
+    """The layers with an op that is predicted to get the file refused, in float or in int8."""
+    forms = [graph] if graph.is_quantized else [graph, as_if_quantized(graph, EDGETPU)[0]]
+    return {
+        node.layer
+        for form in forms
+        for node in form.nodes
+        for rule in (version_too_new, version_likely_too_new, integer_exp, op_too_new)
+        if rule.applies_to(node.op) and rule.check(node)
+    }
+
+
+VARIED = {
+    **{f"random {seed}": partial(random_graph, seed) for seed in range(330, 350)},
+    **{f"five axes: {name}": partial(on_five_axes, name) for name in FIVE_AXES},
+    **{str(op): partial(example, op) for op in EXAMPLES if op != "GELU"},
+}
+
+
+@pytest.mark.parametrize("name", VARIED)
+def test_no_exact_pass_leaves_a_version_that_would_be_refused(name):
+    graph = VARIED[name]()
+    for form in (graph, int8(runnable(canonicalize(graph)))):
+        for each in EXACT:
+            assert too_new(each(form, Context(EDGETPU))) <= too_new(form), each.name
+        assert not too_new(lower(canonicalize(form), EDGETPU))
+
+
+@pytest.mark.parametrize("name", FIVE_AXES)
+def test_work_on_five_axes_gives_the_same_numbers(name):
+    graph = on_five_axes(name)
+    assert_same_function(graph, lower(canonicalize(graph), EDGETPU))
+    inputs = random_inputs(graph)
+    before = quantized(graph, inputs)
+    assert steps_apart(before, lower(canonicalize(before), EDGETPU), inputs).max() <= 1
+
+
+def something_for_every_lossy_pass():
+    b = networks.Net()
+    skip = b.full("second", b.full("first", b.x, 8, 3), 8, 3)
+    x = b.full("expand", b.pool(Op.MAX_POOL_2D, skip, 2), 128, act=Op.HARD_SWISH)
+    x = b.full("pointwise", b.spatial("depthwise", b.excite("gate", x), act=None), 16, act=Op.GELU)
+    x = b.op(Op.RELU, b.transpose_conv(x, b.weights(8, 2, 2, 16), None, (8, 8), stride=2))
+    return canonicalize(b.head(b.full("joined", b.concat([x, skip]), 8, 3)))
+
+
+@pytest.mark.parametrize("each", LOSSY, ids=lambda each: each.name)
+def test_no_lossy_pass_leaves_a_version_that_would_be_refused(each):
+    graph = something_for_every_lossy_pass()
+    options = {"ratio": 0.3, "of": "parameters"} if "ratio" in each.defaults else {}
+    result = each.with_options(**options)(graph, networks.with_data(graph, count=16))
+    assert result is not graph
+    assert too_new(result) | too_new(lower(result, EDGETPU)) <= too_new(graph) == {"pointwise_act"}

@@ -1,8 +1,8 @@
-"""A graph as a TFLite flatbuffer. The writer changes nothing."""
+"""A graph as a TFLite flatbuffer."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import flatbuffers
@@ -14,7 +14,9 @@ from edgeopt.formats.tflite.dtypes import TENSOR_TYPES
 from edgeopt.formats.tflite.limits import MAX_WEIGHT_BYTES
 from edgeopt.formats.tflite.options import write_options
 from edgeopt.formats.tflite.packed import pack_files
+from edgeopt.formats.tflite.readback import read_back
 from edgeopt.ir.graph import Graph, Signature
+from edgeopt.ir.indices import with_int32_indices
 from edgeopt.ir.node import ABSENT, Array, Node, Value
 from edgeopt.ir.ops.table import version_of
 
@@ -23,7 +25,17 @@ _ALIGNMENT = 16
 
 
 def write_tflite(graph: Graph) -> bytes:
-    return pack_files(_Writer().write(graph), graph.source.packed)
+    """A file to hand over: with its indices as int32, and checked by an independent reader."""
+    bodies = tuple(map(with_int32_indices, graph.source.subgraphs))
+    graph = replace(with_int32_indices(graph), source=replace(graph.source, subgraphs=bodies))
+    content = serialize(graph)
+    read_back(content, graph)
+    return pack_files(content, graph.source.packed)
+
+
+def serialize(graph: Graph) -> bytes:
+    """The flatbuffer alone, unchanged and unchecked, for running it here."""
+    return _Writer().write(graph)
 
 
 @dataclass

@@ -163,7 +163,7 @@ SPECS = [
         Op.TRANSPOSE,
         lambda node: node.input.ghost.transpose(node.inputs[1].ints).shape,
         lambda tf, _, x, order: tf.transpose(x, order),
-        version=_from_rank_5(4),
+        version=lambda node: 6 if node.input.rank > 5 else _from_rank_5(4)(node),
     ),
     _move(
         Op.SLICE, lambda node: node.input.ghost[slices(node)].shape, _slice, version=_slice_version

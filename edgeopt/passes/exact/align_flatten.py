@@ -5,6 +5,7 @@ from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.cutting import padded
 from edgeopt.passes.exact.operands import has_fixed_weights, is_8_bit, is_real
 from edgeopt.targets.edgetpu.chip import LANES, WORD, pixels
 from edgeopt.targets.edgetpu.storage import regrouped
@@ -41,9 +42,9 @@ def _pad_channels(b: Editor, node: Node) -> Value | None:
 
     zero = weights.quant.zero_point[0] if weights.quant else 0
     columns = weights.array.reshape(units, -1, x.channels)
-    padded = np.pad(columns, [(0, 0), (0, 0), (0, missing)], constant_values=zero)
-    flat = b.reshape(b.pad(x, [(0, 0)] * (x.rank - 1) + [(0, missing)]), (1, -1))
-    return b.like(node, flat, weights.with_data(padded.reshape(units, -1)), *node.inputs[2:])
+    widened = np.pad(columns, [(0, 0), (0, 0), (0, missing)], constant_values=zero)
+    flat = b.reshape(padded(b, x, np.array([(0, 0)] * (x.rank - 1) + [(0, missing)])), (1, -1))
+    return b.like(node, flat, weights.with_data(widened.reshape(units, -1)), *node.inputs[2:])
 
 
 def _unflattened(b: Editor, x: Value) -> Value:

@@ -11,6 +11,7 @@ from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.cutting import sliced
 from edgeopt.passes.exact.operands import only_moves
 
 _ELEMENTWISE = {spec.op for spec in elementwise.SPECS} - {Op.BATCH_NORM, Op.DEQUANTIZE, Op.CAST}
@@ -142,7 +143,7 @@ def _per_axis(b: Editor, node: Node) -> Value | None:
             return None
         begin = [span.indices(side)[0] for span, side in zip(spans, node.input.shape)]
         size = np.take(node.output.shape, back).tolist()
-        return _back(b, b.slice(x, np.take(begin, back).tolist(), size))
+        return _back(b, sliced(b, x, np.take(begin, back).tolist(), size))
     return _back(b, b.like(node, x, b.ints(node.inputs[1].array[back]), *node.inputs[2:]))
 
 

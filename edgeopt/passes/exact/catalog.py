@@ -18,8 +18,11 @@ from edgeopt.passes.exact.fuse_activations import fuse_activations
 from edgeopt.passes.exact.leaky_relu_to_prelu import leaky_relu_to_prelu
 from edgeopt.passes.exact.lowest_versions import lowest_versions
 from edgeopt.passes.exact.merge_arithmetic import merge_arithmetic
+from edgeopt.passes.exact.merge_axes import merge_axes
 from edgeopt.passes.exact.merge_reshapes import merge_reshapes
 from edgeopt.passes.exact.name_activations import name_activations
+from edgeopt.passes.exact.narrow_indices import narrow_indices
+from edgeopt.passes.exact.narrow_lstm import narrow_lstm
 from edgeopt.passes.exact.pad_with_zeros import pad_with_zeros
 from edgeopt.passes.exact.pin_shapes import pin_shapes
 from edgeopt.passes.exact.restore_dilation import restore_dilation
@@ -27,9 +30,11 @@ from edgeopt.passes.exact.shrink_by_pooling import shrink_by_pooling
 from edgeopt.passes.exact.slice_and_join import slice_and_join
 from edgeopt.passes.exact.softmax_to_sigmoid import softmax_to_sigmoid
 from edgeopt.passes.exact.split_grouped_conv import split_grouped_conv
+from edgeopt.passes.exact.split_joined_dense import split_joined_dense
 from edgeopt.passes.exact.split_wide_dense import split_wide_dense
 from edgeopt.passes.exact.stage_mean import stage_mean
 from edgeopt.passes.exact.standardize_ops import standardize_ops
+from edgeopt.passes.exact.sum_to_mean import sum_to_mean
 from edgeopt.passes.exact.tile_to_resize import tile_to_resize
 from edgeopt.passes.exact.tile_upsampling import tile_upsampling
 from edgeopt.passes.exact.unfuse_activations import unfuse_activations
@@ -53,8 +58,11 @@ EXACT = [
     leaky_relu_to_prelu,
     lowest_versions,
     merge_arithmetic,
+    merge_axes,
     merge_reshapes,
     name_activations,
+    narrow_indices,
+    narrow_lstm,
     pad_with_zeros,
     pin_shapes,
     restore_dilation,
@@ -62,9 +70,11 @@ EXACT = [
     slice_and_join,
     softmax_to_sigmoid,
     split_grouped_conv,
+    split_joined_dense,
     split_wide_dense,
     stage_mean,
     standardize_ops,
+    sum_to_mean,
     tile_to_resize,
     tile_upsampling,
     unfuse_activations,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from edgeopt.ir.node import Array, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.exact.operands import WIDEST_SELECTOR, selector
 
+MOST_AXES = 4  # on more, a SLICE or PAD has a version that the compiler cannot read
+
 _FEW_PIECES = 8
 _MOST_PIECES = 64
 
@@ -18,7 +21,38 @@ _MOST_PIECES = 64
 def cut(b: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
     begin, size = [0] * x.rank, list(x.shape)
     begin[axis], size[axis] = start, stop - start
-    return b.slice(x, begin, size)
+    return sliced(b, x, begin, size)
+
+
+def sliced(b: Builder, x: Value, begin: Sequence[int], size: Sequence[int]) -> Value:
+    if x.rank <= MOST_AXES:
+        return b.slice(x, begin, size)
+    for axis, (start, side) in enumerate(zip(begin, size)):
+        if side != x.shape[axis]:
+            merged, place = _around(b, x, axis)
+            part = cut(b, merged, place, start, start + side)
+            x = b.reshape(part, (*x.shape[:axis], side, *x.shape[axis + 1 :]))
+    return x
+
+
+def padded(b: Builder, x: Value, widths: Array, *fill: Value) -> Value:
+    op = Op.PADV2 if fill else Op.PAD
+    if x.rank <= MOST_AXES:
+        return b.op(op, x, b.ints(widths), *fill)
+    for axis in np.flatnonzero(widths.any(axis=1)).tolist():
+        merged, place = _around(b, x, axis)
+        one_axis = np.outer(np.arange(merged.rank) == place, widths[axis])
+        whole = padded(b, merged, one_axis, *fill)
+        x = b.reshape(whole, (*x.shape[:axis], whole.shape[place], *x.shape[axis + 1 :]))
+    return x
+
+
+def _around(b: Builder, x: Value, axis: int) -> tuple[Value, int]:
+    """x on four axes, and where this one is among them. The batch stays apart."""
+    first, *_, last = x.shape
+    if 1 < axis < x.rank - 1:
+        return b.reshape(x, (first, prod(x.shape[1:axis]), x.shape[axis], -1)), 2
+    return b.reshape(x, (first, x.shape[1], -1, last)), min(axis, 3)
 
 
 def crop(b: Builder, x: Value, corner: Sequence[int], size: Sequence[int]) -> Value:
@@ -37,7 +71,7 @@ def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value | None:
     runs = [_runs(indices) for indices in picks]
     # One SLICE serves all the axes that keep a single run.
     spans = [each[0] if len(each) == 1 else (0, side) for each, side in zip(runs, x.shape)]
-    x = b.slice(x, [start for start, _ in spans], [stop - start for start, stop in spans])
+    x = sliced(b, x, [start for start, _ in spans], [stop - start for start, stop in spans])
     for axis, each in enumerate(runs):
         if len(each) > _FEW_PIECES and axis == 3 == x.rank - 1 and x.channels <= WIDEST_SELECTOR:
             weights = np.eye(x.channels, dtype=np.float32)[picks[axis], None, None]

@@ -8,7 +8,7 @@ from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.cutting import take, whole
+from edgeopt.passes.exact.cutting import padded, take, whole
 from edgeopt.passes.exact.operands import is_real, only_moves
 
 _PAD = P(Op.PADV2, "x", Const("widths"), Const("fill"), name="pad")
@@ -36,10 +36,8 @@ def _before_max_pool(
     # Every window that reaches into the padding must hold the edge too.
     if (widths.array.max(axis=1) >= (1, *kernel(node), 1)).any():
         return None
-    padded = take(
-        b, x, [np.pad(every, ends, "edge") for every, ends in zip(whole(x), widths.array)]
-    )
-    return padded and b.like(node, padded)
+    edged = take(b, x, [np.pad(every, ends, "edge") for every, ends in zip(whole(x), widths.array)])
+    return edged and b.like(node, edged)
 
 
 @rule(_PAD)
@@ -48,4 +46,4 @@ def _shifted(
 ) -> Value | None:
     if not is_real(node) or not abs(number := fill.array.item()) <= _LARGEST_FILL:
         return None
-    return b.add(b.op(Op.PAD, b.add(x, -number), widths), number)
+    return b.add(padded(b, b.add(x, -number), widths.array), number)

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from itertools import pairwise
 
 from edgeopt.ir.builder import Builder
@@ -45,13 +46,14 @@ def _in_parts(b: Builder, node: Node) -> Value | None:
         return None
     x = b.reshaped(node.input, (1, width))
     edges = [min(round_up(width * index // count, WORD), width) for index in range(count + 1)]
+    return sum_of_parts(b, node, ((cut(b, x, 1, *span), span) for span in pairwise(edges)))
+
+
+def sum_of_parts(b: Builder, node: Node, parts: Iterable[tuple[Value, tuple[int, int]]]) -> Value:
+    """A dense layer on two or more parts of its input, each with where it starts and stops."""
     total, *others, last = (
-        b.dense(
-            cut(b, x, 1, start, stop),
-            node.weights.array[:, start:stop],
-            None if start else node.bias,
-        )
-        for start, stop in pairwise(edges)
+        b.dense(x, node.weights.array[:, start:stop], None if start else node.bias)
+        for x, (start, stop) in parts
     )
     for part in others:
         total = b.add(total, part)

@@ -11,6 +11,7 @@ from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.cutting import padded
 from edgeopt.passes.exact.operands import bias_of, has_fixed_weights, is_8_bit, is_real
 
 # MediaPipe stores the runtime's own struct, whose enum differs from the file format's.
@@ -84,7 +85,7 @@ def _divide_by_root(b: Builder, node: Node, x: Value, square: Value) -> Value | 
 
 @rule(P(Op.PADV2, "x", Const("widths"), Const(0)))
 def _zero_pad(b: Builder, node: Node, x: Value, widths: Value) -> Value | None:
-    return b.op(Op.PAD, x, widths) if x.quant == node.output.quant else None
+    return padded(b, x, widths.array) if x.quant == node.output.quant else None
 
 
 @rule((*CONVS, Op.FULLY_CONNECTED))

@@ -35,7 +35,7 @@ LIKELY_CEILINGS = _by_op(
         2: """ABS ARG_MAX DIV L2_NORMALIZATION LEAKY_RELU MIRROR_PAD REDUCE_MAX REDUCE_MIN RELU
             RELU6 RSQRT SPACE_TO_DEPTH SPLIT_V SQUARED_DIFFERENCE SUM""",
         3: """AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION LOGISTIC MAX_POOL_2D MEAN
-            PACK PAD RESIZE_BILINEAR SOFTMAX SPACE_TO_BATCH_ND TANH""",
+            PACK PAD PADV2 RESIZE_BILINEAR SOFTMAX SPACE_TO_BATCH_ND TANH""",
         4: """ADD DEQUANTIZE GATHER MAXIMUM MINIMUM MUL RESIZE_NEAREST_NEIGHBOR SLICE SPLIT
             STRIDED_SLICE""",
         5: "SUB TRANSPOSE",
@@ -46,6 +46,12 @@ LIKELY_CEILINGS = _by_op(
 
 # Builtin codes are given out in order. GELU's is the lowest that has been reported as unreadable.
 FIRST_UNKNOWN_CODE = 150
+
+# The ops whose indices may be int64 in TensorFlow 2.5, which is of the compiler's age.
+TAKE_INT64 = frozenset(
+    {Op.ARG_MAX, Op.EXPAND_DIMS, Op.GATHER, Op.MIRROR_PAD, Op.SLICE, Op.SPLIT, Op.SPLIT_V, Op.TILE}
+    | {"ARG_MIN", "BROADCAST_TO", "FILL", "GATHER_ND"}
+)
 
 # The inputs that decide an op's output shape. Computed at run time, they make it dynamic.
 SHAPE_INPUTS: dict[str, tuple[int, ...]] = {

@@ -6,6 +6,7 @@ from math import isfinite
 
 from ai_edge_litert.schema_py_generated import BuiltinOperator
 
+from edgeopt.ir.indices import INDEXED, wide_indices
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.elementwise import CLIPS
 from edgeopt.ir.ops.names import Op
@@ -15,6 +16,7 @@ from edgeopt.targets.edgetpu.ops import (
     KNOWN_CEILINGS,
     LIKELY_CEILINGS,
     SHAPE_INPUTS,
+    TAKE_INT64,
 )
 from edgeopt.targets.rule import Effect, Evidence, rule
 
@@ -28,6 +30,7 @@ FLOAT_OR_HOST = (
 
 VERSION_FIXES: dict[str, str] = {
     Op.CONV_2D: "split-grouped-conv",
+    **dict.fromkeys((Op.PAD, Op.PADV2, Op.SLICE), "merge-axes"),
     Op.TILE: "tile-to-resize",
     Op.TRANSPOSE_CONV: "unfuse-activations",
 }
@@ -59,6 +62,7 @@ def integer_exp(node: Node) -> str | None:
     LIKELY_CEILINGS,
     Effect.REJECTED,
     Evidence.INFERRED,
+    fix=lambda node: VERSION_FIXES.get(node.op) if node.input.rank > 4 else None,
     advice="Run `edgeopt rewrite` on the float model, or replace the layer.",
 )
 def version_likely_too_new(node: Node) -> str | None:
@@ -77,6 +81,13 @@ def op_too_new(node: Node) -> str | None:
     """The compiler rejects a file that holds an op newer than itself."""
     code = getattr(BuiltinOperator, node.op, 0)
     return f"{node.op}, builtin code {code}" if code >= FIRST_UNKNOWN_CODE else None
+
+
+@rule(INDEXED - TAKE_INT64, Effect.REJECTED, Evidence.REPORTED, fix="narrow-indices")
+def int64_indices(node: Node) -> str | None:
+    """The compiler misreads pad amounts, axes and sizes that are not int32, and fails or gives
+    other numbers."""
+    return next((f"{v.name!r} is {v.dtype}" for v in wide_indices(node).values()), None)
 
 
 @rule(SHAPE_INPUTS, Effect.REJECTED, Evidence.REPORTED, fix="pin-shapes")
@@ -115,6 +126,7 @@ RULES = (
     integer_exp,
     version_likely_too_new,
     op_too_new,
+    int64_indices,
     dynamic_shape,
     shape_arithmetic,
     quantized_weights_alone,

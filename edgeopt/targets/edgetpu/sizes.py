@@ -5,11 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from edgeopt.ir.node import Node
-from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op
+from edgeopt.ir.ops.names import LSTM, RESHAPES, RESIZES, Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.targets.edgetpu.chip import ACTIVATION_MEMORY, TILE_MEMORY, held, pixels, row
+from edgeopt.targets.edgetpu.chip import (
+    ACTIVATION_MEMORY,
+    LANE_MEMORY,
+    TILE_MEMORY,
+    WORD,
+    held,
+    pixels,
+    row,
+)
 from edgeopt.targets.edgetpu.ops import MAPPED
 from edgeopt.targets.edgetpu.rejections import INT32_MAX, QUANTIZE_AGAIN
 from edgeopt.targets.edgetpu.storage import is_too_wide, stored
@@ -22,6 +30,8 @@ MAX_RESIZE_FACTOR = 8
 MAX_SOFTMAX = 16_384
 MAX_MEAN_PIXELS = 64 * 64
 REFUSED_KERNEL = 64
+MAX_LSTM_FEATURES = 900  # about so many have compiled, and over 1,000 have not
+MAX_NARROWED_UNITS = MAX_LSTM_FEATURES // 16  # narrow-lstm gives the op 16 features for each unit
 
 END_EARLIER = (
     "End the model before this op and finish on the host, or name its input to the compiler's "
@@ -130,6 +140,33 @@ def large_unaligned_concat(node: Node) -> str | None:
 
 
 @rule(
+    Op.CONCATENATION,
+    Effect.RISK,
+    Evidence.REPORTED,
+    fix=lambda node: "split-joined-dense" if node.output.is_float else None,
+    advice="Rewrite the float model, or give each part a dense layer of its own before the join.",
+)
+def wide_unaligned_join(node: Node) -> str | None:
+    """Joining vectors into a very long one, in other than fours, has made the compiler fail."""
+    # The one report has 34,051 values. No vector longer than a lane's memory is seen joined.
+    is_long = pixels(node.output) == 1 and node.output.channels > LANE_MEMORY
+    is_unaligned = any(part.channels % WORD for part in node.inputs)
+    return " + ".join(str(v.channels) for v in node.inputs) if is_long and is_unaligned else None
+
+
+@rule(
+    LSTM,
+    Effect.RISK,
+    Evidence.REPORTED,
+    fix=lambda node: "narrow-lstm" if node.output.channels <= MAX_NARROWED_UNITS else None,
+    advice="Rewrite the Keras model with --trust-model, which unrolls the LSTM.",
+)
+def wide_lstm(node: Node) -> str | None:
+    """An LSTM with more than about 900 input features makes the compiler fail."""
+    return f"{node.input.channels} features" if node.input.channels > MAX_LSTM_FEATURES else None
+
+
+@rule(
     RESHAPES,
     Effect.COST,
     Evidence.REPORTED,
@@ -190,6 +227,8 @@ RULES = (
     large_mean,
     large_kernel,
     large_unaligned_concat,
+    wide_unaligned_join,
+    wide_lstm,
     unaligned_reshape,
     wide_dense,
     bias_overflow,

@@ -19,6 +19,7 @@ EDGETPU = Target(
         "unfuse-activations",
         "slice-and-join",
         "pad-with-zeros",
+        "merge-axes",
         "depth-to-space-as-conv",
         "dense-to-conv",
         "split-grouped-conv",
@@ -28,9 +29,12 @@ EDGETPU = Target(
         "expand-prelu",
         "affine-to-depthwise",
         "softmax-to-sigmoid",
+        "sum-to-mean",
         "stage-mean",
         "shrink-by-pooling",
         "tile-upsampling",
+        "narrow-lstm",
+        "split-joined-dense",
         "align-flatten",
         "split-wide-dense",
         "fuse-activations",
@@ -41,7 +45,10 @@ EDGETPU = Target(
     max_resize=sizes.MAX_RESIZE,
     lanes=LANES,
     per_channel_dense=False,
-    float_only=frozenset({Op.EXP, Op.LOG, Op.ELU, Op.GELU, Op.TILE, Op.DEPTH_TO_SPACE}),
+    # LOG_SOFTMAX runs on the host either way, where runtime 2.5 gets its int8 form wrong.
+    float_only=frozenset(
+        {Op.EXP, Op.LOG, Op.ELU, Op.GELU, Op.TILE, Op.DEPTH_TO_SPACE, Op.LOG_SOFTMAX}
+    ),
     cache=Cache(stored, capacity),
     timing=TIMING,
 )

@@ -1,0 +1,29 @@
+from itertools import accumulate, pairwise
+
+from edgeopt.ir.builder import Builder
+from edgeopt.ir.node import Node, Value
+from edgeopt.ir.ops.names import Op
+from edgeopt.ir.pattern import P
+from edgeopt.ir.rewrite import rule
+from edgeopt.passes.base import exact
+from edgeopt.passes.exact.operands import has_real_weights
+from edgeopt.passes.exact.split_wide_dense import sum_of_parts
+from edgeopt.targets.edgetpu.sizes import wide_unaligned_join
+
+
+@exact("split-joined-dense")
+@rule(P(Op.FULLY_CONNECTED, P(Op.CONCATENATION, name="join"), fused=True), shared=True)
+def split_joined_dense(b: Builder, node: Node, join: Node) -> Value | None:
+    """Give each part of a long join its own share of the dense layer behind it.
+
+        CONCATENATION(34,048 features, 3 numbers) -> FULLY_CONNECTED
+        becomes      FULLY_CONNECTED(features), FULLY_CONNECTED(numbers) -> ADD
+
+    The compiler has failed on such a join. Without it, each part also keeps its own int8 range.
+    """
+    whole = node.weights.channels == join.output.size and join.variables == [*join.inputs]
+    if not (whole and has_real_weights(node) and wide_unaligned_join.check(join)):
+        return None
+    edges = accumulate((part.size for part in join.inputs), initial=0)
+    parts = (b.reshaped(part, (1, part.size)) for part in join.inputs)
+    return sum_of_parts(b, node, zip(parts, pairwise(edges)))
