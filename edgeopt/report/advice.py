@@ -57,6 +57,8 @@ def mapping_status(prediction: Json) -> Status:
             "The compiler left" if prediction["compiled"] else "The compiler is predicted to leave"
         )
         return Status("bad", "Does not map whole", f"{said} {left} on the CPU.")
+    if prediction["may_fail"]:
+        return Status("doubt", "May not compile", "The compiler has failed on ops like its own.")
     basis = "From the compiler's own figures." if is_read else "Predicted, not yet compiled."
     if memory is None:
         return Status("good", "Maps whole", basis)
