@@ -12,7 +12,16 @@ from .output import finish
 @click.command(short_help="Predict mapping, cache fit and latency. Needs no data.")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=flags.PATH)
 @flags.target
-@click.option("--check", is_flag=True, help="Exit 1 unless every model maps whole and fits.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit 1 unless every model maps whole and fits. A float one is judged as if quantized.",
+)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="As --check, but pass only a file that the Edge TPU compiler can take as it is.",
+)
 @click.option("--layers", is_flag=True, help="List each op's placement, cost and cache use.")
 @click.option("--separately", is_flag=True, help="Give each model a device of its own.")
 @click.option(
@@ -25,6 +34,7 @@ from .output import finish
 def analyze(
     models: tuple[str, ...],
     check: bool,
+    strict: bool,
     layers: bool,
     separately: bool,
     html: Path | None,
@@ -39,9 +49,14 @@ def analyze(
     from edgeopt.api import analyzing
     from edgeopt.api.files import write_file
     from edgeopt.report.terminal import show_analysis
+    from edgeopt.report.words import check_result
 
+    if strict and keywords["target"] != "edgetpu":
+        raise click.UsageError("--strict is about the Edge TPU compiler. Use --check alone.")
     result = analyzing.analyze(models, together=not separately, **keywords)
     if html:
         write_file(html, result.to_html().encode(), result.origin.inputs)
-    failed = check and not result.maps_and_fits
-    finish(result.report, as_json, lambda: show_analysis(result.report, layers), failed)
+    check = check or strict
+    failed = check and not (result.ready_to_compile if strict else result.maps_and_fits)
+    ending = check_result(result.report, strict) if check else ""
+    finish(result.report, as_json, lambda: show_analysis(result.report, layers) + ending, failed)

@@ -25,12 +25,14 @@ class Analysis(Result):
         inputs = tuple(path for model in models for path in model.origin.inputs)
         super().__init__(models[0].graph, replace(models[0].origin, inputs=inputs))
         self.maps_and_fits = all(each.maps_and_fits for each in predictions)
+        self.ready_to_compile = all(each.ready_to_compile for each in predictions)
         reports = [
             document(
                 "analysis",
                 prediction,
                 source=model.origin.source,
                 maps_and_fits=prediction.maps_and_fits,
+                ready_to_compile=prediction.ready_to_compile,
                 once_rewritten=_once_rewritten(model.graph, prediction),
                 notes=[*model.graph.source.notes, *prediction.notes],
             )
@@ -39,7 +41,10 @@ class Analysis(Result):
         self.report = reports[0]
         if len(reports) > 1:
             self.report = document(
-                "analyses", together=together, maps_and_fits=self.maps_and_fits
+                "analyses",
+                together=together,
+                maps_and_fits=self.maps_and_fits,
+                ready_to_compile=self.ready_to_compile,
             ) | {"models": reports}
 
     def to_html(self) -> str:
@@ -59,8 +64,9 @@ def analyze(
 ) -> Analysis:
     """Predict each op's placement, the cache fit and the latency. It needs no data.
 
-    A float model is judged as if it were quantized. A list of models is judged as compiled
-    `together`, sharing one cache, or else one by one.
+    A float model is judged as if it were quantized, so it can have `maps_and_fits`, but is never
+    `ready_to_compile`. A list of models is judged as compiled `together`, sharing one cache, or
+    else one by one.
     """
     device = get_target(target)
     given = model if isinstance(model, list | tuple) else [model]
@@ -78,7 +84,8 @@ def _once_rewritten(graph: Graph, as_it_stands: Prediction) -> Prediction | None
     is_curable = as_it_stands.quantization == "weight-only" or any(
         op.fix for op in as_it_stands.ops
     )
-    if as_it_stands.maps or as_it_stands.target == "cpu" or not is_curable:
+    is_sound = as_it_stands.maps and not as_it_stands.may_fail
+    if is_sound or as_it_stands.target == "cpu" or not is_curable:
         return None
     target = get_target(as_it_stands.target)
     try:

@@ -28,10 +28,14 @@ def before_and_after(report: Json, links: Sequence[str] = tuple(LINKS)) -> Table
     sides = report["before"], report["after"]
     before, after = (_placement(side) | _speed(side, links) for side in sides)
     before["File size"], after["File size"] = size(report["source"]["bytes"]), _file_size(report)
+    is_imagined = words.is_imagined(report["after"])
+    if is_imagined:
+        after["File size"] += ", still in float"
     if report["form"] == "architecture":
         del after["File size"]
     rows = [[label, before.get(label, NOTHING), value] for label, value in after.items()]
-    return [["", "Before", "After"], *rows, *_accuracy_rows(report["accuracy"])]
+    heading = "After, once quantized" if is_imagined else "After"
+    return [["", "Before", heading], *rows, *_accuracy_rows(report["accuracy"])]
 
 
 def as_it_stands(analysis: Json) -> Table:
@@ -184,7 +188,8 @@ def _placement(prediction: Json) -> dict[str, str]:
     if prediction["compiled"]:
         return {"Subgraphs on the TPU": str(mapped), "Ops on the CPU": str(total - mapped)}
     count = "none: file refused" if prediction["rejected"] else f"{mapped} of {total}"
-    figures = {f"Ops on the {device}": count}
+    doubt = ", may not compile" if prediction["may_fail"] else ""
+    figures = {f"Ops on the {device}": count + doubt}
     if memory:
         # With ops on the CPU, that the others fit would mislead.
         is_partial = not prediction["maps"] and memory["fit"] == "yes"

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edgeopt.targets.target import KIB, MIB
+from edgeopt.text import printable
 
 NOTHING = "-"
 DEVICES = {"edgetpu": "TPU", "dpu": "DPU", "cpu": "CPU"}
@@ -64,8 +65,29 @@ def form(prediction: Mapping[str, Any]) -> str:
     if prediction["compiled"]:
         return "compiled"
     quantization: str = prediction["quantization"]
-    is_imagined = quantization == "float" and prediction["target"] != "cpu"
-    return "float, judged as if quantized" if is_imagined else quantization
+    return "float, judged as if quantized" if is_imagined(prediction) else quantization
+
+
+def is_imagined(prediction: Mapping[str, Any]) -> bool:
+    """Whether it is about an int8 model that does not exist yet."""
+    is_float = prediction["quantization"] == "float" and not prediction["compiled"]
+    return is_float and prediction["target"] != "cpu"
+
+
+def check_result(analysis: Mapping[str, Any], strict: bool) -> str:
+    """The last lines of `analyze --check`."""
+    models = analysis.get("models", [analysis])
+    floats = some([each["model"] for each in models if is_imagined(each)])
+    compiled = some([each["model"] for each in models if each["compiled"]])
+    passed = analysis["ready_to_compile" if strict else "maps_and_fits"]
+    lines = ["Check passed." if passed else "Check failed."]
+    if floats and strict:
+        lines.append(f"The compiler cannot take a float model: {floats}.")
+    elif floats:
+        lines.append(f"Judged as if quantized, not as it is: {floats}.")
+    if compiled and strict:
+        lines.append(f"The compiler cannot take a file that is already compiled: {compiled}.")
+    return printable(" ".join(lines)) + "\n"
 
 
 def capitalized(text: str) -> str:

@@ -92,6 +92,31 @@ def test_check_passes_only_once_the_model_maps():
     run("analyze tiny_int8.tflite tiny.tflite --check", 1)
 
 
+def test_check_imagines_a_float_model_quantized_and_strict_does_not(folder):
+    saved(classifier("plain", activation=Op.RELU), folder)
+    assert "as if quantized" in run("analyze plain.tflite --check").stdout.splitlines()[-1]
+    assert "cannot take a float" in run("analyze plain.tflite --check --strict", 1).stdout
+    assert not as_json("analyze plain.tflite --strict", 1)["ready_to_compile"]
+    run(f"rewrite tiny.tflite {QUICK}")
+    assert run("analyze tiny_int8.tflite --check --strict").stdout.endswith("\nCheck passed.\n")
+    run("analyze tiny_int8.tflite plain.tflite --check")
+    run("analyze tiny_int8.tflite plain.tflite --check --strict", 1)
+    run("analyze tiny_int8.tflite --strict --target dpu", 2)
+
+
+def test_strict_refuses_a_file_that_is_already_compiled(shared):
+    file = shared / "compiler-truth" / "compiled" / "lstm_mnist_edgetpu.tflite"
+    run(f"analyze {file} --check")
+    assert "already compiled" in run(f"analyze {file} --check --strict", 1).stdout
+
+
+def test_a_run_without_data_says_that_its_figures_are_for_once_it_is_quantized(folder):
+    for flags_given, says_so in (("", True), ("--target cpu", False), (QUICK, False)):
+        shown = run(f"rewrite tiny.tflite {flags_given}").stdout
+        assert ("After, once quantized" in shown) == says_so
+        assert ("After, once quantized" in (folder / "report.html").read_text()) == says_so
+
+
 def test_analyze_looks_past_the_exact_fixes_and_names_the_lossy_ones(folder):
     assert as_json("analyze tiny.tflite")["once_rewritten"]["maps"]
     assert "--passes" not in run("analyze tiny.tflite").stdout
