@@ -26,6 +26,7 @@ from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.targets.edgetpu.capacity import MAP_RESERVE, capacity, pooled_bytes
 from edgeopt.targets.edgetpu.chip import PARAMETER_MEMORY
 from edgeopt.targets.edgetpu.target import EDGETPU
+from edgeopt.targets.edgetpu.timing import GATE_INSTRUCTION_BYTES, gates_a_map, instructions
 from edgeopt.targets.target import MIB
 
 HOST_LINKS = {"aarch64": "pcie", "x86_64": "usb3", "rp4b": "usb3", "rp3b": "usb2", "rp3b+": "usb2"}
@@ -98,6 +99,36 @@ def report_pairs(pairs):
         for name, shares in (("edgeopt", right), ("all on the TPU", naive)):
             nearly, wholly = np.sum(np.array(shares) >= 0.95), shares.count(1)
             print(f"  placement, {name}: 95% of ops right on {nearly}, all on {wholly}")
+        calls = Counter(
+            ("certain" if op.certain else "uncertain", (op.placement == "cpu") == (op.index in cpu))
+            for prediction, cpu in zip(predictions, on_cpu)
+            for op in prediction.ops
+        )
+        for kind in ("certain", "uncertain"):
+            print(f"  {kind} ops: {calls[kind, True]} right, {calls[kind, False]} wrong")
+        print("  said to be at risk of failing:", sum(p.may_fail for p in predictions))
+        sent = [instruction_bytes(truth, graph) for truth, graph in zip(truths, graphs)]
+        print("  instructions:", errors(sent, [truth["instruction_bytes"] for truth in truths]))
+
+
+def instruction_bytes(truth, graph):
+    """Given the true placement."""
+    on_tpu = (node for i, node in enumerate(graph.nodes) if i not in truth["cpu_op_indices"])
+    return sum(map(instructions, on_tpu))
+
+
+def report_gates(folder):
+    print("\nSqueeze-excite, whose charge is fitted to these files")
+    for truth in map(json.loads, (folder / "truth.jsonl").read_text().splitlines()):
+        graph = read_tflite((folder / f"{truth['name']}.tflite").read_bytes())
+        on_tpu = (node for i, node in enumerate(graph.nodes) if i not in truth["cpu_op_indices"])
+        gates = sum(map(gates_a_map, on_tpu))
+        predicted, actual = instruction_bytes(truth, graph), truth["instruction_bytes"]
+        each = GATE_INSTRUCTION_BYTES + (actual - predicted) / gates
+        print(
+            f"  input {graph.inputs[0].shape}: {actual:,} bytes of instructions, predicted "
+            f"{predicted / actual - 1:+.0%}; {each:,.0f} for each of {gates} gates"
+        )
 
 
 def fit_slope(cases):
@@ -260,6 +291,7 @@ def main(folder=SHARED):
     folder = Path(folder)
     pairs, swept = list(compiled_pairs(folder)), sweeps(folder)
     report_pairs(pairs)
+    report_gates(folder / "squeeze_excite")
     report_applications(folder)
     report_sweeps(swept)
     report_latency(list(timed_cases(folder, swept, pairs)))

@@ -72,7 +72,7 @@ class Prediction:
     float_tensors: list[str]  # empty for a float model, which is judged as if quantized
     compiled: bool
     rejected: bool
-    may_fail: bool  # it has an op of a kind and size that the compiler has failed on
+    may_fail: bool  # it has an op that the compiler has failed on, or an input of no fixed size
     maps: bool  # every op is on the device, but for converting float inputs and outputs
     mapped_ops: int
     subgraphs: int

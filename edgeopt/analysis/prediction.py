@@ -17,9 +17,10 @@ from edgeopt.analysis.precision import as_if_quantized, float_tensors, is_edge, 
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
+from edgeopt.ir.shapes import open_input
 from edgeopt.targets.edgetpu.executable import is_compiled, read_parameters
 from edgeopt.targets.edgetpu.transcript import CompiledModel
-from edgeopt.targets.rule import Effect
+from edgeopt.targets.rule import Effect, sides
 from edgeopt.targets.target import MIB, Capacity, Stored, Target
 
 
@@ -91,7 +92,7 @@ class _Predictor:
             float_tensors=[] if self.quantization == "float" else float_tensors(self.given),
             compiled=self.compiled,
             rejected=self.rejected,
-            may_fail=any(risk.rule.effect is Effect.RISK for risk in placement.risks),
+            may_fail=self._may_fail(),
             maps=bool(self.mapped) and all(is_edge(self.graph, node) for node in off_device),
             mapped_ops=len(self.on_device & self.index.keys()),
             subgraphs=len(placement.subgraphs),
@@ -121,6 +122,16 @@ class _Predictor:
     @cached_property
     def schedule(self) -> Schedule | None:
         return self._schedule(self.placement.subgraphs, self.sizes)
+
+    def _may_fail(self) -> bool:
+        if self.target.rules and (value := open_input(self.given)):
+            self.notes.append(
+                f"The input {value.name!r} has no fixed size, which the compiler needs. These "
+                f"figures are for the stored {sides(value.shape)}: give the real one with "
+                "--input-shape."
+            )
+            return True
+        return any(risk.rule.effect is Effect.RISK for risk in self.placement.risks)
 
     def _sizes(self, nodes: Sequence[Node]) -> dict[Node, Stored]:
         cache = self.target.cache

@@ -90,5 +90,5 @@ def _once_rewritten(graph: Graph, as_it_stands: Prediction) -> Prediction | None
     target = get_target(as_it_stands.target)
     try:
         return predict(lower(canonicalize(graph), target), target)
-    except ModelError:  # an open input size, which the findings already name
+    except ModelError:  # an open input size, which the notes already name
         return None

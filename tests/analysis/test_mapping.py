@@ -116,6 +116,14 @@ def test_an_open_batch_alone_is_not_dynamic():
     assert on_tpu(graph.substitute(opened)).maps
 
 
+def test_an_open_height_and_width_are_not_approved():
+    graph = int8(one_op((8, 8, 4), lambda net, x: x))
+    opened = {v: replace(v, signature=(1, -1, -1, 4)) for v in graph.values.values()}
+    prediction = on_tpu(graph.substitute(opened))
+    assert on_tpu(graph).ready_to_compile and not prediction.maps_and_fits
+    assert "--input-shape" in prediction.notes[0]
+
+
 def test_weight_only_float_edge_and_full_integer_are_told_apart():
     graph = one_op((64,), lambda net, x: net.fc(x, 32))
     (dense,) = graph.nodes

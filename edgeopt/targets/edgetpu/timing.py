@@ -41,12 +41,12 @@ def streams(node: Node) -> int:
 
 
 def instructions(node: Node) -> int:
-    if _gates_a_map(node):
+    if gates_a_map(node):
         return INSTRUCTION_BYTES + GATE_INSTRUCTION_BYTES
     return 0 if node.op in FREE or pixels(node.input) == 1 else INSTRUCTION_BYTES
 
 
-def _gates_a_map(node: Node) -> bool:
+def gates_a_map(node: Node) -> bool:
     """Whether it multiplies a map by a vector that is known only at run time."""
     is_on_map = node.op == Op.MUL and pixels(node.output) > 1
     return is_on_map and any(pixels(value) == 1 for value in node.variables)
