@@ -29,6 +29,7 @@ from edgeopt.passes.exact.restore_dilation import restore_dilation
 from edgeopt.passes.exact.shrink_by_pooling import shrink_by_pooling
 from edgeopt.passes.exact.slice_and_join import slice_and_join
 from edgeopt.passes.exact.softmax_to_sigmoid import softmax_to_sigmoid
+from edgeopt.passes.exact.spell_out_padding import spell_out_padding
 from edgeopt.passes.exact.split_grouped_conv import split_grouped_conv
 from edgeopt.passes.exact.split_joined_dense import split_joined_dense
 from edgeopt.passes.exact.split_wide_dense import split_wide_dense
@@ -69,6 +70,7 @@ EXACT = [
     shrink_by_pooling,
     slice_and_join,
     softmax_to_sigmoid,
+    spell_out_padding,
     split_grouped_conv,
     split_joined_dense,
     split_wide_dense,

@@ -24,6 +24,7 @@ EDGETPU = Target(
         "dense-to-conv",
         "split-grouped-conv",
         "equalize-dilation",
+        "spell-out-padding",
         "expand-hard-swish",
         "leaky-relu-to-prelu",
         "expand-prelu",

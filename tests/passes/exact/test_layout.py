@@ -76,6 +76,12 @@ CASES = {
     ),
     "dilation": ((1, 9, 8, 4), lambda m, x: m.through_the_batch(x, 2), "CONV_2D", 0),
     "dilation in 1-D": ((1, 10, 4), dilated_1d, "RESHAPE CONV_2D RESHAPE", 0),
+    "stride beyond the kernel": (
+        (1, 7, 12, 4),
+        lambda m, x: m.conv(x, m.filters(4, 3, 1, 4), stride=2),
+        "PAD CONV_2D",
+        0,
+    ),
     "unequal dilation": (MAP, lambda m, x: m.plain_conv(x, dilation=(2, 3)), "CONV_2D", 0),
     "transposes": (MAP, channels_first_convs, "TRANSPOSE CONV_2D CONV_2D CONV_2D TRANSPOSE", 0),
     "large mean": ((1, 256, 256, 2), lambda m, x: m.mean(x, (1, 2)), "AVERAGE_POOL_2D MEAN", None),
