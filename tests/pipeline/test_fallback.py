@@ -121,6 +121,13 @@ def test_when_none_passes_it_says_so(dictate):
     assert "saw 3 of the 3 checkpoints and passed none" in " ".join(result.report["notes"])
 
 
+def test_it_stops_on_data_that_would_not_pass_the_original(dictate, monkeypatch):
+    compare = fallback.compare
+    monkeypatch.setattr(fallback, "compare", lambda *a: replace(compare(*a), verdict="unverified"))
+    dictate("unverified")
+    assert column(optimized(), "verdict") == [None, None, "unverified"]
+
+
 def test_checkpoints_share_the_time_for_training(dictate):
     finished = dictate("missed", "missed", "passed", training=95)
     optimized(quantize="auto", time_budget=100)
