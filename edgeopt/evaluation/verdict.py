@@ -50,12 +50,13 @@ def judge_drop(
 
 def judge_class(name: str, sure: int, lost: int, max_drop: float) -> Judgement | None:
     """A rare class can vanish at almost no cost in accuracy, and it is often what matters."""
-    if lost < FEWEST_LOST or 100 * lost / sure <= max(COLLAPSE, CLASS_BUDGETS * max_drop):
+    limit = max(COLLAPSE, CLASS_BUDGETS * max_drop)
+    if lost < FEWEST_LOST or 100 * lost / sure <= limit:
         return None
     return Judgement(
         "missed",
         f"The class {name!r} collapsed: of the {sure} samples in which the original is sure of "
-        f"it, {lost} now get another answer.",
+        f"it, {lost} now get another answer. The limit is {limit:g}%.",
     )
 
 

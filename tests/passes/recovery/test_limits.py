@@ -40,7 +40,7 @@ def test_a_collapsed_class_breaks_a_limit_though_the_averages_hold():
     original = answering([1, 1, 1])
     reference = record(original, dataset(original, (x.astype(np.float32), labels)))
     (reason,) = broken_limits(compare(reference, answering([1, 1, -1]), max_drop=2), share=0.5)
-    assert "collapsed" in reason and "4" in reason
+    assert "collapsed" in reason and "4 now get" in reason and "limit is 50%" in reason
 
 
 def test_the_budget_is_used_by_the_worst_measure():
