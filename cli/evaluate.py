@@ -22,9 +22,11 @@ from .output import finish, progress_unless
 def evaluate(as_json: bool, quiet: bool, **keywords: Any) -> None:
     """Run MODEL in LiteRT, and give its accuracy or Dice, overall and for each class.
 
-    The exit status is 1 only if you give --max-drop or --min-snr, and MODEL misses the budget.
+    The exit status is 1 only if you give --max-drop or --min-snr, and MODEL misses the budget or
+    the data cannot verify it.
     """
     from edgeopt.api import evaluating
+    from edgeopt.outcome import WITHHELD
     from edgeopt.report.terminal import show_evaluation
 
     sources = map(click.get_current_context().get_parameter_source, ("max_drop", "min_snr"))
@@ -35,5 +37,5 @@ def evaluate(as_json: bool, quiet: bool, **keywords: Any) -> None:
         )
     with progress_unless(quiet):
         report = evaluating.evaluate(**keywords).report
-    failed = has_budget and report["accuracy"]["verdict"] == "missed"
+    failed = has_budget and report["accuracy"]["verdict"] in WITHHELD
     finish(report, as_json, lambda: show_evaluation(report), failed)

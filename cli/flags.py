@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from edgeopt.options import Options
+from edgeopt.options import TASKS, Options
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -89,9 +89,16 @@ loading = _all_of(
 reading_data = _all_of(
     click.option(
         "--preprocess",
-        metavar="SPEC",
+        multiple=True,
+        metavar="[NAME=]SPEC",
         help="How the float model's input is made of pixels: 0..255, 0..1, -1..1, torch, caffe or "
-        "mean=M,std=S, with steps such as crop, mapgi or saturate. By default it is worked out.",
+        "mean=M,std=S, with steps such as crop, mapgi or saturate. By default it is worked out. "
+        "Repeat it for several inputs.",
+    ),
+    click.option(
+        "--task",
+        type=click.Choice(TASKS),
+        help="What the outputs are, where that is in doubt. other means plain numbers.",
     ),
     click.option("--labels", type=PATH, help="A text file of the class names in output order."),
     click.option("--ignore-label", type=int, help="The mask value that counts for no class."),

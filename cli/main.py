@@ -85,7 +85,7 @@ def _message(error: BaseException) -> str:
     cls=_Commands,
     commands=[rewrite, analyze, evaluate, convert, compile_, passes, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    epilog="Exit status: 0 done; 1 the accuracy budget was missed, the compiler failed or "
+    epilog="Exit status: 0 done; 1 the model was rejected or not verified, the compiler failed or "
     "--check did; 2 bad usage or input.",
 )
 @click.version_option(__version__, prog_name="edgeopt")

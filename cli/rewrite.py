@@ -58,6 +58,7 @@ def _words(context: click.Context, flag: click.Parameter, text: str | None) -> l
 )
 @flags.max_drop
 @flags.min_snr
+@click.option("--strict", is_flag=True, help="Exit 1 unless the accuracy check passed outright.")
 @click.option("--samples", default=Options.samples, metavar="N", help="How many to calibrate on.")
 @click.option(
     "--balance",
@@ -102,6 +103,7 @@ def rewrite(
     model: str,
     output: Path,
     keras: bool,
+    strict: bool,
     compiler: str | None,
     compiler_time_limit: float,
     compiler_flags: list[str],
@@ -113,8 +115,9 @@ def rewrite(
     """Turn MODEL, a Keras or TFLite file, into an int8 file that the target runs whole.
 
     It writes <stem>_int8.tflite, report.json and report.html. A model that loses more than
-    --max-drop is named <stem>_int8.rejected.tflite, and the exit status is 1. Without --data
-    the model stays in float.
+    --max-drop is named <stem>_int8.rejected.tflite, and one that the data cannot vouch for
+    <stem>_int8.unverified.tflite; the exit status is then 1. Without --data the model stays in
+    float.
     """
     from edgeopt.api import rewriting
     from edgeopt.api.files import prepare_folder
@@ -132,13 +135,14 @@ def rewrite(
             compiler_flags=compiler_flags,
             compiler_time_limit=compiler_time_limit,
         )
-    finish_rewrite(result, output, as_json)
+    finish_rewrite(result, output, as_json, strict)
 
 
-def finish_rewrite(result: Rewrite, folder: Path, as_json: bool) -> None:
+def finish_rewrite(result: Rewrite, folder: Path, as_json: bool, strict: bool = False) -> None:
     from edgeopt.report.terminal import show_rewrite
 
     report = result.report
     compiled = (report["compilation"] or {}).get("actual")
-    failed = result.verdict == "missed" or bool(compiled and not compiled["ok"])
+    falls_short = result.withheld or (strict and result.verdict != "passed")
+    failed = falls_short or bool(compiled and not compiled["ok"])
     finish(report, as_json, lambda: show_rewrite(report, folder), failed)

@@ -49,6 +49,10 @@ class Options:
     loss: Callable[..., Any] | None = None
     seed: int = 0
 
+    @property
+    def is_synthetic(self) -> bool:
+        return isinstance(self.data, str) and self.data == SYNTHETIC
+
     def __post_init__(self) -> None:
         for holds, message in (
             (self.quantize in METHODS, f"--quantize takes one of {', '.join(METHODS)}"),

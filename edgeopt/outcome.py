@@ -58,6 +58,7 @@ class Calibration:
     samples: int
     synthetic: bool
     mix: ClassMix | None
+    by_turns: bool  # the samples were few, so they calibrated and checked by turns
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import FLOAT, Node, Quant, Value
-from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.names import RESHAPES, Op
 from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.targets.target import Target
@@ -17,6 +17,8 @@ from edgeopt.targets.target import Target
 Quantization = Literal["float", "weight-only", "partial", "float-edge", "full-integer"]
 
 _ANY_SCALE = Quant((1.0,), (0,))
+_FINISHING = (*RESHAPES, Op.ADD, Op.SUB, Op.MUL, Op.CONCATENATION, Op.LOGISTIC, Op.TANH, Op.SOFTMAX)
+_FEW_NUMBERS = 4096  # the host takes microseconds over them
 
 
 def quantization_of(graph: Graph) -> Quantization:
@@ -36,10 +38,19 @@ def float_tensors(graph: Graph) -> list[str]:
     return [name for name, value in graph.values.items() if value.is_float]
 
 
+def is_finishing(graph: Graph, node: Node) -> bool:
+    """Whether it, and all behind it, only scale and squash a few numbers on their way out."""
+    if node.op not in _FINISHING or node.output.size > _FEW_NUMBERS:
+        return False
+    return all(is_finishing(graph, each) for each in graph.consumers(node.output))
+
+
 def is_edge(graph: Graph, node: Node) -> bool:
-    """Whether it only converts one of the model's inputs or outputs."""
+    """Whether it only converts one of the model's inputs or outputs, or finishes one in float."""
     if node.op == Op.DEQUANTIZE:
-        return not graph.consumers(node.output)
+        return all(is_finishing(graph, each) for each in graph.consumers(node.output))
+    if is_finishing(graph, node):
+        return node.output.is_float and graph.is_quantized
     if node.op not in (Op.QUANTIZE, Op.CAST):
         return False
     before = graph.producer(node.input)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, Unpack
 
 from edgeopt.api.files import StrPath
@@ -15,11 +16,12 @@ from edgeopt.evaluation.fidelity import assess, compare
 from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
-from edgeopt.options import Options
+from edgeopt.options import Options, PreprocessOption, TaskName
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import canonicalize, runnable
-from edgeopt.pipeline.rewrite import open_for
-from edgeopt.preprocessing.choice import Choice, choose_preprocess, preprocess_of_file
+from edgeopt.pipeline.samples import open_for
+from edgeopt.preprocessing.choice import Choice, choose_preprocess
+from edgeopt.preprocessing.evidence import preprocess_of_file
 from edgeopt.preprocessing.folding import holds_preprocessing
 from edgeopt.progress import say
 from edgeopt.report.document import Json, document, to_json
@@ -39,7 +41,8 @@ def evaluate(
     data: Any,
     against: Any = None,
     *,
-    preprocess: str | Preprocess | None = None,
+    preprocess: PreprocessOption = None,
+    task: TaskName | None = None,
     labels: StrPath | Sequence[str] | None = None,
     ignore_label: int | None = None,
     metric: Callable[..., float] | None = None,
@@ -51,7 +54,9 @@ def evaluate(
 
     `preprocess` is the float model's. `metric(targets, outputs)` gives points, higher for better.
     """
-    options = Options(labels=labels, ignore_label=ignore_label, max_drop=max_drop, min_snr=min_snr)
+    options = Options(
+        task=task, labels=labels, ignore_label=ignore_label, max_drop=max_drop, min_snr=min_snr
+    )
     models = load_several([model] if against is None else [model, against], loading)
     forms = [_forms(each.graph) for each in models]
     candidate, original = forms[0][1], forms[-1][1]
@@ -61,13 +66,15 @@ def evaluate(
     canonical, telling = min(reversed(forms), key=lambda form: not form[1].inputs[0].is_float)
     opened = open_for(telling, data, options).for_evaluation()
     choice = choose_preprocess(preprocess, canonical, telling, opened)
-    say(f"Preprocessing: {choice.preprocess or 'none'}. {choice.reason}")
+    say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
     reference = record(original, _as_taken_by(original, opened, choice), metric)
     comparison = None
     if against is not None:
         comparison = compare(
             reference, candidate, _as_taken_by(candidate, opened, choice), max_drop, min_snr
-        )
+        ).doubted(choice.conflicts)
+    notes = [note for each in models for note in each.graph.source.notes]
+    notes += [*opened.notes, *choice.assumptions, *(() if comparison else choice.conflicts)]
     return Evaluation(
         models[0],
         document(
@@ -75,13 +82,10 @@ def evaluate(
             model=candidate.source.name,
             against=original.source.name if comparison else None,
             samples=len(opened),
-            preprocessing={
-                "option": choice.preprocess and str(choice.preprocess),
-                "reason": choice.reason,
-            },
+            preprocessing={"option": choice.option, "reason": choice.reason},
             scores=comparison.candidate if comparison else assess(reference),
             accuracy=comparison,
-            notes=[*(note for each in models for note in each.graph.source.notes), *opened.notes],
+            notes=notes,
         ),
     )
 
@@ -95,11 +99,14 @@ def _forms(graph: Graph) -> tuple[Graph, Graph]:
 
 def _as_taken_by(graph: Graph, data: Dataset, choice: Choice) -> Dataset:
     """A file that takes the plain pixel has the float model's scaling and channel order inside."""
-    data, chosen = choice.apply(data), choice.preprocess
-    if chosen is None or preprocess_of_file(graph) != Preprocess():
-        return data
-    swaps_inside = holds_preprocessing(graph)
-    return data.with_preprocess(replace(chosen.unscaled, bgr=chosen.bgr and not swaps_inside))
+    data = choice.apply(data)
+
+    def taken(number: int, chosen: Preprocess | None) -> Preprocess | None:
+        if chosen is None or preprocess_of_file(graph, number) != Preprocess():
+            return chosen
+        return replace(chosen.unscaled, bgr=chosen.bgr and not holds_preprocessing(graph))
+
+    return data.with_preprocess(tuple(starmap(taken, enumerate(data.preprocessing))))
 
 
 def _require_alike(candidate: Graph, original: Graph) -> None:

@@ -17,13 +17,13 @@ from itertools import count
 from pathlib import Path
 
 from edgeopt.api.files import Moves, is_among, safe_stem
-from edgeopt.outcome import WITHHELD, Verdict
+from edgeopt.outcome import Verdict
 from edgeopt.report.document import Json
 
 REPORT, PAGE = "report.json", "report.html"
 # The verdicts that keep a model from its plain name, and the word that its name then carries.
-MARKS: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"}
-_MARKED_ENDING = rf"\.({'|'.join(MARKS.values())})\.tflite"
+_MARKS: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"}
+_MARKED_ENDING = rf"\.({'|'.join(_MARKS.values())})\.tflite"
 _COMPILED_ENDING = r"(_segment_\d+_of_\d+)?_edgetpu\.(tflite|log)"
 _DISPOSABLE = re.compile(rf"({_COMPILED_ENDING}|{_MARKED_ENDING}|_report\.(json|html))$")
 
@@ -42,14 +42,20 @@ def describe(role: str, name: str, content: bytes) -> Json:
 
 
 def is_usable(report: Json) -> bool:
-    return bool(report["form"] == "int8" and report["verdict"] not in WITHHELD)
+    return report["form"] == "int8" and not mark_of(report)
+
+
+def mark_of(report: Json) -> str | None:
+    """What a model that must not be shipped carries in its name."""
+    is_refused = report["form"] == "int8" and report["after"]["rejected"]
+    return "rejected" if is_refused else _MARKS.get(report["verdict"])
 
 
 def make_way(folder: Path, report: Json, names: Collection[str], inputs: Collection[Path]) -> Moves:
     """The moves that must come before this run's files, `names`, take their places."""
     stem, origin = report["stem"], (report["source"]["path"], report["target"])
     present = _files_in(folder)
-    marked = (f"{stem}_int8.{mark}.tflite" for mark in MARKS.values())
+    marked = (f"{stem}_int8.{mark}.tflite" for mark in _MARKS.values())
     kept = present & {*names, f"{stem}_int8.tflite", *marked}
     kept |= compiled_files(folder, [f"{stem}_int8"])
     moves: Moves = {}

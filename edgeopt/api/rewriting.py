@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from edgeopt import progress
 from edgeopt.api.compiling import Compiler, compile_files
 from edgeopt.api.files import Moves, StrPath, alone_in, safe_stem, write_files
-from edgeopt.api.folder import MARKS, PAGE, REPORT, describe, is_usable, make_way
+from edgeopt.api.folder import PAGE, REPORT, describe, is_usable, make_way, mark_of
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
 from edgeopt.api.vitis import handover
 from edgeopt.errors import EdgeoptError, ModelError
@@ -86,6 +86,11 @@ class Rewrite(Result):
     def verdict(self) -> Verdict:
         return self._outcome.report.verdict
 
+    @property
+    def withheld(self) -> bool:
+        """Whether it must not be shipped. `save` then marks its name as rejected or unverified."""
+        return mark_of(self.report) is not None
+
     def to_keras(self, flavour: str | None = None) -> Any:
         """The float model after the passes that were asked for, with the original's input."""
         return to_keras(clipped(self._outcome.rewritten), flavour)
@@ -144,7 +149,7 @@ class Rewrite(Result):
     def _models(self, stem: str, keras: bool) -> _Files:
         outcome, report = self._outcome, self._outcome.report
         files: _Files = {}
-        mark = MARKS.get(report.verdict)
+        mark = mark_of(self.report)
         if mark:
             files[mark] = f"{stem}_{report.form}.{mark}.tflite", self.tflite
         elif report.form != "architecture":

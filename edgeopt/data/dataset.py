@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
@@ -19,8 +19,10 @@ from edgeopt.data.preprocess import Preprocess
 from edgeopt.data.source import Kind, Picture, Signature, Source
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
+from edgeopt.options import TaskName
 
 Sample = tuple[Array, ...]  # a float32 array for each model input, without the batch axis
+ForEachInput = tuple[Preprocess | None, ...]
 
 CACHE_BYTES = 256 * 2**20
 
@@ -58,14 +60,17 @@ class Dataset(Sequence[Sample]):
     signature: Signature
     indices: Array  # into the source
     stored_as_pixels: tuple[bool, ...]  # for each input; otherwise as the model takes it
-    preprocess: Preprocess | None = None  # None: plain pixels, and float arrays as they stand
-    made_by: Preprocess | None = None  # the preprocessing that the float arrays have had
+    preprocessing: ForEachInput  # None: plain pixels, and float arrays as they stand
+    made_by: ForEachInput  # the preprocessing that the float arrays have had
+    as_bytes: frozenset[int] = frozenset()  # the inputs that are given as a camera gives them
+    task: TaskName | None = None  # what the user said that the outputs are
     cache: PixelCache = field(default_factory=PixelCache)
 
     @staticmethod
     def of(source: Source, signature: Signature) -> Dataset:
         pixels = tuple(isinstance(column.read(0), Picture) for column in source.inputs)
-        data = Dataset(source, signature, np.arange(source.inputs[0].length), pixels)
+        plain = (None,) * len(pixels)
+        data = Dataset(source, signature, np.arange(source.inputs[0].length), pixels, plain, plain)
         data[0]  # a shape that does not suit the model is reported now
         return data
 
@@ -91,13 +96,19 @@ class Dataset(Sequence[Sample]):
     def subset(self, positions: Sequence[int] | Array) -> Dataset:
         return replace(self, indices=self.indices[np.asarray(positions, int)])
 
-    def with_preprocess(self, preprocess: Preprocess | None) -> Dataset:
-        """The same images, prepared another way.
+    def with_preprocess(self, preprocess: Preprocess | ForEachInput | None) -> Dataset:
+        """The same images, prepared another way: all inputs alike, or each in its own.
 
         Float arrays are model input as they stand, so for them the first call only records
         what made them. Calls on that view then convert them, by way of their pixels.
         """
-        return replace(self, preprocess=preprocess, made_by=self.made_by or preprocess)
+        each = preprocess if isinstance(preprocess, tuple) else (preprocess,) * len(self.made_by)
+        made_by = tuple(first or now for first, now in zip(self.made_by, each))
+        return replace(self, preprocessing=each, made_by=made_by)
+
+    def as_camera_bytes(self, inputs: Iterable[int]) -> Dataset:
+        """With these inputs as uint8 RGB pixels: after the host's steps, but with no scaling."""
+        return replace(self, as_bytes=frozenset(inputs))
 
     def without_targets(self) -> Dataset:
         source = replace(self.source, kind="unlabelled", targets=None, labels=None, classes=())
@@ -169,7 +180,7 @@ class Dataset(Sequence[Sample]):
             return None
         if self.kind == "values":
             return np.asarray(self.source.targets.read(index))
-        host = self.preprocess or Preprocess()
+        host = next(filter(None, self.preprocessing), Preprocess())
         framing = (host.steps, host.window) if steps.REFRAMING & {*host.steps} else None
         return self.cache.get(("mask", index, framing), lambda: self._mask(index, host))
 
@@ -185,15 +196,17 @@ class Dataset(Sequence[Sample]):
         return steps.resized(mask, size.height, size.width, "nearest") if size else mask
 
     def _input(self, index: int, number: int) -> Array:
-        layout, host = self.layouts[number], self.preprocess or Preprocess()
+        layout, made_by = self.layouts[number], self.made_by[number]
+        wanted, as_bytes = self.preprocessing[number], number in self.as_bytes
+        host = wanted or Preprocess()
         if layout and self.stored_as_pixels[number]:
             key = (number, index, host.steps, host.window, host.resize)
             pixels = self.cache.get(key, lambda: self._pixels(index, number, layout, host))
-            return layout.to_tensor(host.apply(pixels))
-        values = self._values(index, number)
-        if layout and self.made_by and self.preprocess not in (None, self.made_by):
-            return layout.to_tensor(host.apply(self.made_by.undo(layout.to_image(values))))
-        return values
+        elif layout and made_by and (as_bytes or wanted not in (None, made_by)):
+            pixels = made_by.undo(layout.to_image(self._values(index, number)))
+        else:
+            return self._values(index, number)
+        return layout.to_tensor(steps.rounded(pixels) if as_bytes else host.apply(pixels))
 
     def _pixels(self, index: int, number: int, layout: Layout, host: Preprocess) -> Array:
         picture = self.source.inputs[number].read(index)

@@ -136,8 +136,9 @@ class Preprocess:
             words.append(f"resize={self.resize}")
         for name, preset in PRESETS.items():
             same = (preset.mean, preset.std) == (self.mean, self.std)
-            if same and not self.auto and self.bgr >= preset.bgr:
-                return ",".join([*words, name, *["bgr"] * (self.bgr > preset.bgr)])
+            if same and not self.auto:
+                order = [] if self.bgr == preset.bgr else ["bgr" if self.bgr else "rgb"]
+                return ",".join([*words, name, *order])
         if self.auto:
             words.append("auto")
         else:

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from edgeopt.data.balance import DEFAULT_BALANCE, ClassMix, Predict, draw
-from edgeopt.data.dataset import Dataset
-from edgeopt.data.preprocess import Preprocess
+from edgeopt.data.dataset import Dataset, ForEachInput
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 
 FEWEST_GROUPS = 4  # with fewer patients, keeping them whole leaves a part with none or all
+# Where one class is nearly all, the check grows until it should hold this many of the others.
+OTHERS_TO_CHECK, MOST_TO_CHECK = 20, 5000
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How samples that all calibrate the file can check it too."""
+
+    halves: tuple[Array, Array]  # positions among the verification samples; no patient is in both
+    apart: Callable[[], Parts]  # the usual division, for a model that has to be trained
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Selection and verification share no sample, and no patient, with any other part."""
+    """Selection and verification share no sample, and no patient, with any other part.
+
+    With `turns`, every part is drawn from all the samples.
+    """
 
     calibration: Dataset
     selection: Dataset  # for choosing between candidates
@@ -26,8 +40,9 @@ class Parts:
     mix: ClassMix
     held_out: bool  # verification came from separate data, so training never saw it
     notes: list[str]
+    turns: Turns | None = None
 
-    def with_preprocess(self, preprocess: Preprocess) -> Parts:
+    def with_preprocess(self, preprocess: ForEachInput) -> Parts:
         names = ("calibration", "selection", "verification", "training")
         views = {name: getattr(self, name).with_preprocess(preprocess) for name in names}
         return replace(self, **views)
@@ -43,10 +58,12 @@ def split(
     verify: int = 500,
     evaluation: Dataset | None = None,
     predict: Predict | None = None,
+    by_turns: bool = False,
 ) -> Parts:
     """Draw `samples` to calibrate on, `select` to choose with and `verify` for the final figure.
 
-    Short data gives up to half of itself to verification, and more once calibration is served.
+    Short data gives up to half of itself to verification, and more once calibration is served;
+    `by_turns`, all of it serves for everything.
     All of `evaluation`, or else of the data's own val/ part, takes the place of that draw.
     A part is empty only when there are fewer samples than parts.
     """
@@ -68,6 +85,23 @@ def split(
     rest = np.arange(len(data))
     if evaluation is None:
         size = min(verify, max(len(rest) // 2, len(rest) - samples))
+        if by_turns and size < verify and len(data) > 1:
+            apart = partial(
+                split,
+                data,
+                samples=samples,
+                balance=balance,
+                seed=seed,
+                select=select,
+                verify=verify,
+                predict=predict,
+            )
+            _, half = _take(data, rest, groups, len(rest) // 2, rng)
+            turns = Turns((half, np.setdiff1d(rest, half)), apart)
+            calibration, mix = draw(data, samples, balance, rng, predict)
+            selection = data.subset(rng.permutation(rest)[:select])
+            return Parts(calibration, selection, data, data, mix, False, notes, turns)
+        size = size and max(size, min(_to_hold_rare_classes(data), len(rest) // 2))
         taken, rest = _take(data, rest, groups, size, rng)
         verification = data.subset(taken)
     else:
@@ -88,6 +122,13 @@ def undivided(data: Dataset, evaluation: Dataset | None) -> Parts:
     calibration, mix = draw(data, len(data), 0, np.random.default_rng(0))
     verification = data[:0] if evaluation is None else evaluation.for_evaluation()
     return Parts(calibration, data[:0], verification, data, mix, evaluation is not None, [])
+
+
+def _to_hold_rare_classes(data: Dataset) -> int:
+    """How many samples in the data's own mix show enough of the classes but the commonest."""
+    if data.labels is None or not (others := len(data) - np.bincount(data.labels).max()):
+        return 0
+    return min(int(OTHERS_TO_CHECK * len(data) / others), MOST_TO_CHECK)
 
 
 def _take(

@@ -50,6 +50,13 @@ def resized(image: Array, height: int, width: int, method: str) -> Array:
     return np.asarray(np.dstack([np.asarray(plane) for plane in planes]).clip(0, 255))
 
 
+def rounded(pixels: Array) -> Array:
+    """To the nearest byte."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    return np.asarray(np.rint(pixels).clip(0, 255), np.uint8)
+
+
 def _levelled(picture: Picture, preprocess: Preprocess) -> Array:
     values = picture.values
     black, white = preprocess.window or (picture.black, picture.white)

@@ -21,6 +21,7 @@ class Branch:
     name: str
     output: int
     index: Array | EllipsisType = ...  # picks its numbers out of the output
+    as_scores: bool = False  # it is measured after a sigmoid
 
     @property
     def is_part(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,18 +11,12 @@ import numpy as np
 from edgeopt.data.dataset import Dataset
 from edgeopt.errors import DataError
 from edgeopt.evaluation import verdict as rules
-from edgeopt.evaluation.drift import Decisions, Drift, Noise
-from edgeopt.evaluation.intervals import (
-    FEWEST_GROUPS,
-    Interval,
-    Ratios,
-    agresti_min,
-    bootstrap,
-    widened,
-)
+from edgeopt.evaluation.branches import Branch
+from edgeopt.evaluation.drift import Decisions, Drift
+from edgeopt.evaluation.intervals import FEWEST_GROUPS, Interval, agresti_min, bootstrap, widened
 from edgeopt.evaluation.outputs import Task
-from edgeopt.evaluation.recording import Metric, Recording, Run
-from edgeopt.evaluation.scores import METRICS, Scores, class_score
+from edgeopt.evaluation.recording import Metric, Model, Recording, Run
+from edgeopt.evaluation.scores import METRICS, Scores, Tally, class_score
 from edgeopt.evaluation.verdict import Judgement, Verdict
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
@@ -29,12 +24,16 @@ from edgeopt.runtime.litert import Runner
 
 LEAST_AGREEMENT = 90.0  # under it, a small estimated loss only shows that the original is unsure
 METRIC_RESAMPLES = 100
+# Where classes have fewer samples than this on average, one lost sample is no sign of a collapse.
+SAMPLES_A_CLASS = 10
+# For scores that no decision shows. It asks only that they survive, so --min-snr does not move it.
+SCORE_FLOOR_DB = 10.0
 
 
 @dataclass(frozen=True)
 class OutputFidelity:
     name: str
-    snr_db: float
+    snr_db: float  # of its worst unit, if it has a floor
     floor_db: float | None  # None for an output that is judged in points
     max_error: float
 
@@ -63,11 +62,26 @@ class Fidelity:
     drop: float | None = None  # in points; a gain is negative
     interval: Interval | None = None
     estimated: bool = False  # the drop comes from the original's probabilities, not from labels
+    estimate: float | None = None  # the points lost by those probabilities, labels or not
     agreement: float | None = None
     worst_class: ClassDrop | None = None
     outputs: list[OutputFidelity] = field(default_factory=list)
     output_error: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why no model could pass on this data
+    unseen_classes: list[str] = field(default_factory=list)  # the original finds them nowhere
+
+    def judged(self, *others: Judgement) -> Fidelity:
+        """With the worst of its own verdict and these."""
+        worst = rules.worst([Judgement(self.verdict, self.reason), *others])
+        return replace(self, verdict=worst.verdict, reason=worst.reason)
+
+    def doubted(self, doubts: Sequence[str]) -> Fidelity:
+        """Doubt takes a pass away, and leaves a miss."""
+        every = list(dict.fromkeys([*self.doubts, *doubts]))
+        if not every or self.verdict == "missed":
+            return replace(self, doubts=every)
+        return replace(self, doubts=every, verdict="unverified", reason=" ".join(every))
 
 
 def assess(reference: Recording) -> Scores:
@@ -90,123 +104,188 @@ def output_error(
 
 def compare(
     reference: Recording,
-    candidate: Graph | Runner,
+    candidate: Graph | Runner | Model,
     data: Dataset | None = None,
     max_drop: float = 1.0,
     floor_db: float = rules.SNR_FLOOR_DB,
+    *,
+    by_labels: bool = True,
 ) -> Fidelity:
     """Judge a candidate. `data` is the same samples, if it prepares them differently."""
     task, samples = reference.reading.task, len(reference.data)
-    result = Fidelity(
-        task, METRICS[task], samples, max_drop, "inconclusive", "No sample was left to check on."
-    )
+    result = Fidelity(task, METRICS[task], samples, max_drop, "passed", "")
     if not samples:
-        return result
+        return result.doubted(["No sample was left to check on."])
     run = reference.new_run()
     drift = _drift(reference, candidate, data, run)
     result = replace(
         result,
         agreement=drift.decisions.agreement() if drift.decisions else None,
-        outputs=_outputs(reference, drift, None if reference.metric else floor_db),
+        outputs=list(_outputs(reference, drift, None if reference.metric else floor_db)),
         output_error=drift.error(),
         warnings=[*reference.reading.warnings, *_few_patients(reference.data.groups)],
+        unseen_classes=_unseen_classes(reference),
     )
     if reference.metric:
-        return _by_metric(result, reference, run, reference.metric)
-    judgements = _by_noise(reference, drift, floor_db)
-    if drift.decisions:
-        result = _by_decisions(result, reference, run, drift.decisions)
-        overall = Judgement(result.verdict, result.reason)
-        judgements = [overall, *_by_class(reference, drift.decisions, max_drop), *judgements]
-    elif run.errors:
-        result = _with_scores(result, reference, run)
-    return _judged(result, rules.worst(judgements))
+        return _by_metric(result, reference, run, reference.metric).doubted(reference.doubts)
+    by_noise = list(_by_noise(reference, drift, floor_db))
+    if decisions := drift.decisions:
+        result = _by_decisions(result, reference, run, decisions, by_labels).judged(
+            *_by_class(reference, decisions, max_drop),
+            *_by_faint_scores(reference, decisions),
+        )
+    else:
+        result = _saying(
+            _with_scores(result, reference, run) if run.errors else result, by_noise[0]
+        )
+    return result.judged(*by_noise).doubted(reference.doubts)
+
+
+def floor_of(branch: Branch, floor_db: float) -> float:
+    return SCORE_FLOOR_DB if branch.as_scores else floor_db
+
+
+def faint_scores(reference: Recording) -> list[int]:
+    """The sigmoids that never reach one half, though the labels hold their class.
+
+    No decision shows what becomes of them, and their user must be cutting them lower.
+    """
+    head, tally = reference.reading.head, reference.run.tally
+    if not head or not tally or head.form != "sigmoid" or head.layout:
+        return []
+    missed = tally.never_found()[head.classes - head.units :]
+    return list(np.flatnonzero(missed).tolist())
 
 
 def _drift(
-    reference: Recording, candidate: Graph | Runner, data: Dataset | None, run: Run | None
+    reference: Recording, candidate: Graph | Runner | Model, data: Dataset | None, run: Run | None
 ) -> Drift:
     data = reference.data if data is None else data
     assert len(data) == len(reference.data), "the two models must see the same samples"
-    runner = candidate if isinstance(candidate, Runner) else Runner(candidate)
-    drift = Drift(reference.reading.head, len(reference.branches))
-    for position, excerpts in enumerate(reference.play(runner, data, run)):
+    runner = Runner(candidate) if isinstance(candidate, Graph) else candidate
+    model: Model = (lambda _, sample: runner(*sample)) if isinstance(runner, Runner) else runner
+    drift = Drift(reference.reading.head, reference.signals)
+    for position, excerpts in enumerate(reference.play(model, data, run)):
         drift.add(reference.excerpts_of(position), excerpts)
     return drift
 
 
-def _outputs(reference: Recording, drift: Drift, floor_db: float | None) -> list[OutputFidelity]:
-    def of(name: str, noise: Noise, floor: float | None) -> OutputFidelity:
-        return OutputFidelity(name, noise.decibels(), floor, noise.max_error)
+def _outputs(
+    reference: Recording, drift: Drift, floor_db: float | None
+) -> Iterator[OutputFidelity]:
+    if drift.decisions:
+        noise = drift.decisions.noise
+        yield OutputFidelity(reference.head_name, noise.pooled_decibels(), None, noise.max_error)
+    for branch, noise in zip(reference.branches, drift.branches):
+        snr = noise.decibels(noise.worst_unit())
+        floor = None if floor_db is None else floor_of(branch, floor_db)
+        yield OutputFidelity(branch.name, snr, floor, noise.max_error)
 
-    head = [of(reference.head_name, drift.head, None)] if reference.reading.head else []
-    return head + [of(b.name, n, floor_db) for b, n in zip(reference.branches, drift.branches)]
+
+def _unseen_classes(reference: Recording) -> list[str]:
+    if not (head := reference.reading.head):
+        return []
+    found = np.sum(reference.run.amounts or [], axis=0)
+    return [name for name, amount in zip(head.names(reference.data.classes), found) if not amount]
 
 
-def _by_noise(reference: Recording, drift: Drift, floor_db: float) -> list[Judgement]:
-    """For each output but the head, the noisiest first."""
+def _by_noise(reference: Recording, drift: Drift, floor_db: float) -> Iterator[Judgement]:
+    """For the worst unit of each output but the head, the noisiest first."""
     groups = reference.data.groups
-    pairs = sorted(zip(reference.branches, drift.branches), key=lambda pair: pair[1].decibels())
-    return [
-        rules.judge_noise(b.name, noise.decibels(), noise.at_best(groups), len(groups), floor_db)
-        for b, noise in pairs
-    ]
+    found = [(b, n, n.worst_unit()) for b, n in zip(reference.branches, drift.branches)]
+    for branch, noise, unit in sorted(found, key=lambda each: each[1].decibels(each[2])):
+        what = f"Unit {unit} of output" if noise.units > 1 else "Output"
+        snr, at_best = noise.decibels(unit), noise.at_best(unit, groups)
+        floor = floor_of(branch, floor_db)
+        yield rules.judge_noise(f"{what} {branch.name}", snr, at_best, len(groups), floor)
 
 
-def _by_class(reference: Recording, decisions: Decisions, max_drop: float) -> list[Judgement]:
-    names = reference.data.classes if reference.reading.labelled else ()
-    judged = (
-        rules.judge_class(names[n] if names else str(n), decisions.sure[n], lost, max_drop)
-        for n, lost in decisions.lost.most_common()
-    )
-    return list(filter(None, judged))
+def _by_faint_scores(reference: Recording, decisions: Decisions) -> Iterator[Judgement]:
+    groups, noise, head = reference.data.groups, decisions.noise, decisions.head
+    names = head.names(reference.data.classes)[-head.units :]
+    for unit in faint_scores(reference):
+        what = f"The score of class {names[unit]!r}, which never reaches 0.5,"
+        snr, at_best = noise.decibels(unit), noise.at_best(unit, groups)
+        yield rules.judge_noise(what, snr, at_best, len(groups), SCORE_FLOOR_DB)
+
+
+def _by_class(reference: Recording, decisions: Decisions, max_drop: float) -> Iterator[Judgement]:
+    names = decisions.head.names(reference.data.classes)
+    are_few = len(names) * SAMPLES_A_CLASS <= len(reference.data)
+    for number, lost in decisions.lost.most_common():
+        found = rules.judge_class(names[number], decisions.sure[number], lost, max_drop)
+        if found and (are_few or found.verdict == "missed"):
+            yield found
 
 
 def _by_decisions(
-    result: Fidelity, reference: Recording, run: Run, decisions: Decisions
+    result: Fidelity, reference: Recording, run: Run, decisions: Decisions, by_labels: bool
 ) -> Fidelity:
-    """By the labels where they can be trusted, and otherwise by the original's probabilities."""
+    """By the labels where they can be trusted, with the estimate as a second witness."""
     before, after, groups = reference.run.tally, run.tally, reference.data.groups
+    estimate = decisions.estimator.estimate(groups)
+    if math.isnan(estimate.points):
+        return result.doubted(reference.doubts or ["The original finds nothing in these samples."])
+    result = replace(result, estimate=estimate.points)
     misordered = before.misordered() if before else None
     near_chance = before.near_chance() if before and not misordered else None
-    if before and after and not misordered and not near_chance:
-        result = _with_scores(result, reference, run)
-        if result.original and result.original.score is not None:
-            return _with_drop(result, before.ratios(), after.ratios(), groups)
+    if by_labels and before and after and not misordered and not near_chance:
+        scored = _with_scores(result, reference, run)
+        if scored.original and scored.original.score is not None:
+            return _witnessed(_by_labels(scored, before, after, groups), estimate.points)
 
-    expected = decisions.expectation()
-    warnings = [*result.warnings, *filter(None, [misordered, near_chance])]
-    result = replace(result, estimated=True, labelled=False, warnings=warnings)
-    result = _with_drop(result, expected.original, expected.candidate, groups)
-    judgement = Judgement(result.verdict, result.reason)
+    warnings = [*result.warnings, *filter(None, [misordered])]
+    result = replace(result, estimated=True, warnings=warnings)
+    what = f"{result.metric}, estimated without labels,"
+    result = _with_drop(result, estimate.points, estimate.interval, what)
     if near_chance:
         result = replace(result, original=_scores(reference, reference.run))
         if result.verdict != "missed":
             result = replace(result, drop=None, interval=None)
-        return _judged(result, rules.doubted(judgement, near_chance))
+        return result.doubted([near_chance])
     if decisions.agreement() < min(LEAST_AGREEMENT, 100 - result.max_drop):
         why = (
             f"The models agree on {decisions.agreement():.1f}% of their answers, and without "
-            "labels it is not clear what that costs. Give labelled samples as --eval-data."
+            "labels it is not clear what that costs."
         )
-        return _judged(result, rules.doubted(judgement, why))
+        return result.judged(Judgement("unverified", why))
     return result
 
 
-def _with_drop(result: Fidelity, before: Ratios, after: Ratios, groups: Array) -> Fidelity:
+def _by_labels(result: Fidelity, old: Tally, new: Tally, groups: Array) -> Fidelity:
+    before, after = old.ratios(), new.ratios()
+
     def drop(weights: Array | None = None) -> float:
         return before.score(weights) - after.score(weights)
 
-    if math.isnan(drop()):
-        return replace(result, reason="The original finds nothing in these samples to compare.")
     interval: Interval | None
     if result.task == "classes":
         interval = widened(agresti_min(before.hits - after.hits), drop, groups)
     else:
         interval = bootstrap(drop, groups)
-    what = f"{result.metric}, estimated without labels," if result.estimated else result.metric
-    judgement = rules.judge_drop(drop(), interval, result.samples, result.max_drop, what)
-    return _judged(replace(result, drop=drop(), interval=interval), judgement)
+    return _with_drop(result, drop(), interval, result.metric)
+
+
+def _witnessed(result: Fidelity, estimate: float) -> Fidelity:
+    """Errors made and errors mended often cancel by luck, and the estimate does not."""
+    # Each mask holds thousands of answers, so even a few give an interval to trust.
+    is_trusted = result.samples >= rules.FEWEST_TO_PASS or result.task == "masks"
+    high = result.interval[1] if result.interval and is_trusted else math.inf
+    if high <= rules.LABELS_SETTLE * result.max_drop or not rules.is_over(
+        estimate, result.max_drop
+    ):
+        return result
+    why = (
+        f"The outputs moved by an estimated {estimate:.2f} points of {result.metric}, over the "
+        f"budget of {result.max_drop:g}. The labels show a loss of {result.drop:.2f}, but "
+        f"{result.samples} samples are too few to rule the estimate out."
+    )
+    return result.judged(Judgement("unverified", why))
+
+
+def _with_drop(result: Fidelity, drop: float, interval: Interval | None, what: str) -> Fidelity:
+    judgement = rules.judge_drop(drop, interval, result.samples, result.max_drop, what)
+    return _saying(replace(result, drop=drop, interval=interval), judgement)
 
 
 def _by_metric(result: Fidelity, reference: Recording, run: Run, metric: Metric) -> Fidelity:
@@ -227,8 +306,7 @@ def _by_metric(result: Fidelity, reference: Recording, run: Run, metric: Metric)
     drop = result.original.score - result.candidate.score
     interval = bootstrap(resampled_drop, reference.data.groups, METRIC_RESAMPLES)
     name = result.original.metric
-    judgement = rules.judge_drop(drop, interval, result.samples, result.max_drop, name)
-    return _judged(replace(result, metric=name, drop=drop, interval=interval), judgement)
+    return _with_drop(replace(result, metric=name), drop, interval, name)
 
 
 def _with_scores(result: Fidelity, reference: Recording, run: Run) -> Fidelity:
@@ -288,5 +366,5 @@ def _few_patients(groups: Array) -> list[str]:
     return [f"The samples come from {count} patients or volumes: others may fare differently."]
 
 
-def _judged(result: Fidelity, judgement: Judgement) -> Fidelity:
+def _saying(result: Fidelity, judgement: Judgement) -> Fidelity:
     return replace(result, verdict=judgement.verdict, reason=judgement.reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,16 +12,27 @@ from edgeopt.data.balance import Predict
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.layout import Layout, first_image
 from edgeopt.data.source import listed
+from edgeopt.errors import DataError
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.node import Array, Node, Shape, Value
 from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op
+from edgeopt.options import TaskName
 from edgeopt.runtime.litert import Runner, in_parallel
 
-Task = Literal["classes", "multilabel", "masks", "other"]
-Form = Literal["softmax", "sigmoid", "logits", "indices"]
+Task = TaskName
+Form = Literal["softmax", "log_softmax", "sigmoid", "logits", "indices"]
 
 PROBED_SAMPLES = 16
 PROBED_VALUES = 2**20  # a few large maps say as much as many small vectors
+
+# With no labels, logits are a classifier's if the median answer is this probable,
+_SURE_OF_FEW, _SURE_OF_SEVERAL, _SEVERAL = 0.8, 0.6, 5
+# or lies this many deviations above where the largest of as many random numbers would,
+_STANDS_OUT = 2.0
+# and if no unit varies this many times more than another, as a regressor's may.
+_UNLIKE_SPREADS = 8.0
+# A large output that is this often negative, and at times about zero, holds a detector's scores.
+_MOSTLY, _FAINT_LOGIT, _FEWEST_SCORES = 0.9, -4.0, 256
 
 _LINEAR = (Op.FULLY_CONNECTED, Op.CONV_2D)
 _MOVED_NUMBERS = (*RESHAPES, *RESIZES, Op.TRANSPOSE, Op.QUANTIZE, Op.DEQUANTIZE, Op.CAST)
@@ -47,6 +58,17 @@ class Head:
         """Class 0 of a mask is the background, which mean Dice leaves out."""
         return int(self.layout is not None and self.exclusive)
 
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.form in ("logits", "log_softmax")
+
+    def names(self, given: Sequence[str]) -> list[str]:
+        """The data's class names, if it has one for each class, and otherwise the numbers."""
+        return list(given if len(given) == self.classes else map(str, range(self.classes)))
+
+    def unit_by_unit(self) -> Head:
+        return replace(self, classes=self.units, exclusive=False)
+
     def rows(self, output: Array) -> Array:
         """The output as (places, units)."""
         return (self.layout.to_image(output) if self.layout else output).reshape(-1, self.units)
@@ -60,6 +82,12 @@ class Head:
         yes = rows > (0.5 if self.form == "sigmoid" else 0)
         return yes[:, 0].astype(np.intp) if self.exclusive else yes
 
+    def amounts(self, decided: Array) -> Array:
+        """How many places have each class."""
+        if self.exclusive:
+            return np.bincount(decided, minlength=self.classes)
+        return np.asarray(decided.sum(axis=0))
+
     def probabilities(self, rows: Array) -> Array:
         """As (classes, places), where sums over the classes are fast."""
         planes: Array = np.ascontiguousarray(rows.T, np.float32)
@@ -68,7 +96,7 @@ class Head:
         if self.units == 1 or not self.exclusive:
             yes = planes.clip(0, 1) if self.form == "sigmoid" else (1 + np.tanh(planes / 2)) / 2
             return np.concatenate([1 - yes, yes]) if self.exclusive else yes
-        planes = np.exp(planes - planes.max(axis=0)) if self.form == "logits" else planes.clip(0)
+        planes = np.exp(planes - planes.max(axis=0)) if self.is_logarithmic else planes.clip(0)
         shares: Array = planes / np.maximum(planes.sum(axis=0), 1e-30)
         return shares
 
@@ -80,39 +108,60 @@ class Reading:
     head: Head | None
     labelled: bool  # the targets can score the head
     warnings: tuple[str, ...] = ()
+    score_logits: frozenset[int] = frozenset()  # other outputs, that the host puts to a sigmoid
 
     @property
     def task(self) -> Task:
         return self.head.task if self.head else "other"
 
 
-def read_outputs(graph: Graph, runner: Runner, data: Dataset, eager: bool = False) -> Reading:
-    """Find the head from the last ops, the targets, and the outputs for a few samples.
-
-    `eager` takes a sigmoid that says no to all of those for one whose findings are rare.
-    """
-    if not len(data):
+def read_outputs(graph: Graph, runner: Runner, data: Dataset) -> Reading:
+    """Find the head from --task, the last ops, the targets, and the outputs for a few samples."""
+    if not len(data) or data.task == "other":
         return Reading(None, False)
     count = max(2, min(PROBED_SAMPLES, PROBED_VALUES // (8 * sum(v.size for v in graph.outputs))))
-    probed = list(runner.map(data[:: max(1, len(data) // count)][:count]))
+    probed = list(zip(*runner.map(data[:: max(1, len(data) // count)][:count])))
     image = first_image(data.signature.inputs)
     found = []
     for number, value in enumerate(graph.outputs):
-        if head := _possible_head(graph, number, value, image, [run[number] for run in probed]):
-            rows = np.concatenate([head.rows(run[number]) for run in probed])
-            found.append((head, rows))
+        if head := _possible_head(graph, number, value, image, probed[number]):
+            found.append((head, np.concatenate([head.rows(each) for each in probed[number]])))
     found.sort(key=lambda pair: -len(pair[1]))  # the finest of a deeply supervised model's maps
+    reading = _as_told(found, data) if data.task else _worked_out(found, data, len(graph.outputs))
+    others = set(range(len(probed))) - {reading.head.output if reading.head else None}
+    return replace(reading, score_logits=frozenset(n for n in others if _are_scores(probed[n])))
 
+
+def _as_told(found: list[tuple[Head, Array]], data: Dataset) -> Reading:
+    heads = [head for head, _ in found if bool(head.layout) == (data.task == "masks")]
+    if data.task == "multilabel":
+        heads = [head.unit_by_unit() for head in heads if head.form in ("sigmoid", "logits")]
+    if not heads:
+        raise DataError(f"--task {data.task} suits none of the model's outputs.")
+    for head in heads:
+        if (suited := _suited_to_targets(head, data)) and suited.task == data.task:
+            return Reading(suited, True)
+    head = heads[0]
+    if head.layout and head.form == "sigmoid" and head.units > 1:
+        head = head.unit_by_unit()
+    return Reading(head, False, (_mismatch(head, data),) if data.kind != "unlabelled" else ())
+
+
+def _worked_out(found: list[tuple[Head, Array]], data: Dataset, outputs: int) -> Reading:
     for head, _ in found:
         if suited := _suited_to_targets(head, data):
             return Reading(suited, True)
     warnings = [_mismatch(found[0][0], data)] if found and data.kind in ("labels", "masks") else []
     for head, rows in found if data.kind != "values" else []:
-        if head.form in ("softmax", "indices"):
+        is_named = head.form == "logits" and head.units == len(data.classes) > 1
+        if head.form in ("softmax", "log_softmax", "indices") or (is_named and outputs == 1):
             return Reading(head, False, tuple(warnings))
-        if len(graph.outputs) == 1 and (guess := _guessed(head, rows, eager)):
+        if outputs == 1 and (guess := _guessed(head, rows)):
             meaning = "logits" if head.form == "logits" else "probabilities"
-            warnings.append(f"With no labels to go by, the output was read as class {meaning}.")
+            warnings.append(
+                f"With no labels to go by, the output was read as class {meaning}. If it holds "
+                "measurements, or scores that you cut elsewhere than at 0.5, pass --task other."
+            )
             return Reading(guess, False, tuple(warnings))
     return Reading(None, False, tuple(warnings))
 
@@ -122,19 +171,29 @@ def class_amounts(graph: Graph) -> Predict:
 
     def predict(data: Dataset) -> Array | None:
         runner = Runner(graph)
-        head = read_outputs(graph, runner, data, eager=True).head
+        head = read_outputs(graph, runner, data).head
         if head is None:
             return None
 
         def amounts(position: int) -> Array:
-            decided = head.decide(head.rows(runner(*data[position])[head.output]))
-            if head.exclusive:
-                return np.bincount(decided, minlength=head.classes)
-            return np.asarray(decided.sum(axis=0))
+            return head.amounts(head.decide(head.rows(runner(*data[position])[head.output])))
 
         return np.array(list(in_parallel(amounts, len(data))))
 
     return predict
+
+
+def scored_shapes(graph: Graph) -> list[Shape]:
+    """The outputs' shapes, with an index taken for the scores among which it chooses."""
+    image = first_image(tuple(value.shape[1:] for value in graph.inputs))
+
+    def of(value: Value) -> Shape:
+        classes, layout = _indexed_classes(graph, value), Layout.of_map(value.shape[1:], image)
+        if classes and layout and layout.channels == 1:
+            return 1, layout.height, layout.width, classes
+        return (1, classes) if classes and value.size == 1 else value.shape
+
+    return list(map(of, graph.outputs))
 
 
 def before_softmax(graph: Graph) -> tuple[Value, ...]:
@@ -146,23 +205,29 @@ def before_softmax(graph: Graph) -> tuple[Value, ...]:
     )
 
 
-def _origin(graph: Graph, value: Value, through: Sequence[str]) -> Node | None:
+def origin(graph: Graph, value: Value) -> Node | None:
+    """The op that computed the value's numbers, which others may have moved since."""
     node = graph.producer(value)
-    while node and node.op in through:
+    while node and node.op in _MOVED_NUMBERS:
         node = graph.producer(node.input)
     return node
 
 
+def _indexed_classes(graph: Graph, value: Value) -> int | None:
+    node = origin(graph, value)
+    return node.input.shape[node.inputs[1].ints[0]] if node and node.op == Op.ARG_MAX else None
+
+
 def _possible_head(
-    graph: Graph, number: int, value: Value, image: Layout | None, probed: list[Array]
+    graph: Graph, number: int, value: Value, image: Layout | None, probed: Sequence[Array]
 ) -> Head | None:
     layout = Layout.of_map(value.shape[1:], image)
     if layout is None and sum(side > 1 for side in value.shape) > 1:
         return None
     units = layout.channels if layout else value.size
-    node = _origin(graph, value, _MOVED_NUMBERS)
-    if node and node.op == Op.ARG_MAX and units == 1:
-        return Head(number, "indices", 1, node.input.shape[node.inputs[1].ints[0]], layout)
+    if units == 1 and (classes := _indexed_classes(graph, value)):
+        return Head(number, "indices", 1, classes, layout)
+    node = origin(graph, value)
     head = Head(number, "logits", units, max(2, units), layout)
     rows = np.concatenate([head.rows(output) for output in probed])
     sums_to_one = rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=0.02)
@@ -171,6 +236,8 @@ def _possible_head(
         form = "sigmoid"
     elif units > 1 and (sums_to_one or (node and node.op == Op.SOFTMAX)):
         form = "softmax"
+    elif units > 1 and rows.max() <= 0 and np.allclose(np.exp(rows).sum(axis=1), 1, atol=0.05):
+        form = "log_softmax"
     elif rows.min() >= 0 and rows.max() <= 1 and not (node and node.op in _LINEAR):
         form = "sigmoid"  # under another spelling
     return Head(number, form, units, head.classes, layout)
@@ -185,20 +252,31 @@ def _suited_to_targets(head: Head, data: Dataset) -> Head | None:
     size = head.units * (head.layout.height * head.layout.width if head.layout else 1)
     targets = [np.asarray(data.target(i)) for i in range(min(len(data), PROBED_SAMPLES))]
     if all(target.size == size and np.isin(target, (0, 1)).all() for target in targets):
-        return Head(head.output, head.form, head.units, head.units, head.layout, exclusive=False)
+        return head.unit_by_unit()
     return None
 
 
-def _guessed(head: Head, rows: Array, eager: bool) -> Head | None:
-    """A classifier is sure of most answers and gives several; a regressor's numbers are not so."""
+def _guessed(head: Head, rows: Array) -> Head | None:
+    """A classifier is sure of most answers; a regressor's numbers are not so."""
     if head.form == "sigmoid":
-        guess = Head(head.output, head.form, head.units, head.units, head.layout, exclusive=False)
-        is_sure = np.mean(np.abs(rows - 0.5) > 0.4) >= 0.6 and (eager or rows.max() > 0.5)
-        return (head if head.units == 1 else guess) if is_sure else None
+        is_sure = np.mean(np.abs(rows - 0.5) > 0.4) >= 0.6
+        return (head if head.units == 1 else head.unit_by_unit()) if is_sure else None
     if head.units == 1 or not -100 < rows.min() < 0 < rows.max() < 100:
         return None
-    is_sure = np.median(head.probabilities(rows).max(axis=0)) >= 0.8
-    return head if is_sure and len(np.unique(head.decide(rows))) > 1 else None
+    spreads = rows.std(axis=0)
+    if spreads.max() > _UNLIKE_SPREADS * spreads.min() or len(np.unique(head.decide(rows))) == 1:
+        return None
+    surety = np.median(head.probabilities(rows).max(axis=0))
+    lead = np.median((rows.max(axis=1) - rows.mean(axis=1)) / (rows.std(axis=1) + 1e-30))
+    is_sure = surety >= (_SURE_OF_SEVERAL if head.units >= _SEVERAL else _SURE_OF_FEW)
+    return head if is_sure or lead > np.sqrt(2 * np.log(head.units)) + _STANDS_OUT else None
+
+
+def _are_scores(probed: Sequence[Array]) -> bool:
+    """Of such logits only the highest matter, and all the range below them hides their error."""
+    values = np.stack(probed)
+    is_wide = values[0].size > _FEWEST_SCORES and values.min() < 2 * _FAINT_LOGIT
+    return bool(is_wide and np.mean(values < 0) > _MOSTLY and values.max() > _FAINT_LOGIT)
 
 
 def _mismatch(head: Head, data: Dataset) -> str:

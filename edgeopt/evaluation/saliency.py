@@ -42,7 +42,7 @@ def saliency_maps(
     for position in track(_varied(data, count), "Mapping saliency"):
         before, after = (_map(*model, position, number, hidden) for model in models)
         image = layout.to_image(data[position][number])
-        pixels = data.preprocess.undo(image) if data.preprocess else image
+        pixels = scaling.undo(image) if (scaling := data.preprocessing[number]) else image
         alike = np.corrcoef(before.flat, after.flat)[0, 1] if before.any() and after.any() else None
         maps.append(Saliency(data.name(position), _stretched(pixels), before, after, alike))
     return maps

@@ -72,7 +72,7 @@ class Tally:
 
     def __init__(self, head: Head, names: Sequence[str]) -> None:
         self.head = head
-        self.names = list(names if len(names) == head.classes else map(str, range(head.classes)))
+        self.names = head.names(names)
         self._confusion = np.zeros((head.classes,) * 2 if head.exclusive else (0, 0), np.int64)
         self._right: list[bool] = []
         self._counts: list[Array] = []  # a sample: right, predicted and true places of each class
@@ -147,16 +147,19 @@ class Tally:
         """A warning if the model tells the classes apart, but under other numbers."""
         if not self.head.exclusive or not self._confusion.any():
             return None
-        present = np.flatnonzero(self._confusion.sum(axis=1))
-        rows = self._confusion[present]
-        usual = rows.argmax(axis=1)
-        moved = usual != present
-        as_labelled = rows[np.arange(len(present)), present][moved].sum()
-        as_answered, total = rows.max(axis=1)[moved].sum(), rows[moved].sum()
-        is_clear = as_answered >= max(0.7 * total, as_labelled + 8, 3 * moved.sum())
-        if not is_clear or moved.sum() < 2 or len(set(usual)) < len(present):
+        usual = {int(c): int(row.argmax()) for c, row in enumerate(self._confusion) if row.any()}
+        # A weak class is usually taken for another too, but is not in a ring of swapped ones.
+        moved = {true: said for true, said in usual.items() if said != true}
+        while stray := [true for true, said in moved.items() if said in usual.keys() - moved]:
+            moved = {true: said for true, said in moved.items() if true not in stray}
+        by_share = sorted(moved.items(), key=lambda pair: self._share(*pair))
+        moved = dict(sorted((true, said) for said, true in {b: a for a, b in by_share}.items()))
+        true, said = np.array([[*moved], [*moved.values()]], int)
+        as_labelled, as_answered = (self._confusion[true, to].sum() for to in (true, said))
+        least = max(0.7 * self._confusion[true].sum(), as_labelled + 8, 3 * len(moved))
+        if len(moved) < 2 or as_answered < least:
             return None
-        pairs = [f"{self.names[a]} is output {b}" for a, b in zip(present[moved], usual[moved])]
+        pairs = [f"{self.names[a]} is output {b}" for a, b in moved.items()]
         fix = "Renumber the masks." if self.head.layout else "Give its order in a labels.txt."
         return (
             "The classes do not match the model's outputs, which seem to be in another order: "
@@ -176,6 +179,14 @@ class Tally:
             f"The model's {METRICS[self.head.task]} is {score:.1f}%, near chance. Check "
             "--preprocess, the order of the classes, and that this is the model's kind of data."
         )
+
+    def never_found(self) -> Array:
+        """By class: whether the labels hold it, and the model never says so."""
+        _, predicted, true = self._totals
+        return np.asarray((true > 0) & (predicted == 0))
+
+    def _share(self, true: int, said: int) -> float:
+        return float(self._confusion[true, said] / self._confusion[true].sum())
 
     @property
     def _totals(self) -> Array:

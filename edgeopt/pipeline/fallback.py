@@ -8,11 +8,10 @@ from dataclasses import replace
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
 from edgeopt.data.split import Parts
-from edgeopt.evaluation.fidelity import compare
-from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.outcome import WITHHELD, Outcome, Report
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import lower, runnable
 from edgeopt.passes.optimize.latency import Search
 from edgeopt.passes.optimize.records import (
@@ -43,17 +42,8 @@ def hand_over(
 class _Fallback:
     def __init__(self, search: Search, parts: Parts, options: Options) -> None:
         self.search, self.parts, self.options = search, parts, options
-        self.original = runnable(search.coach.original)
-        job = Job(
-            Scheme(search.target, {}),
-            self.original,
-            parts,
-            options.max_drop,
-            options.min_snr,
-            options.time_budget,
-            options.seed,
-            options.metric,
-        )
+        original = runnable(clipped(search.coach.original))
+        job = Job(Scheme(search.target), original, parts, options.min_snr, options.seed)
         self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
         self.shortlist = Shortlist(search, job, self.untrained)
         self.checked: dict[int, Outcome] = {}
@@ -71,8 +61,8 @@ class _Fallback:
             if outcome.report.verdict not in WITHHELD:
                 return self._described(number)
             say(f"  {outcome.report.reason}")
-            if outcome.report.verdict == "unverified" and not self._can_anything_pass():
-                break
+            if outcome.report.accuracy and outcome.report.accuracy.doubts:
+                break  # no model could pass on this data
         return self._described(min(self.checked, key=lambda n: self._verdict(n) == "missed"))
 
     def _options_for(self, number: int) -> Options:
@@ -88,13 +78,6 @@ class _Fallback:
         if (left := options.time_budget - spent) < _LEAST_TRAINING * options.time_budget:
             return replace(options, quantize=self.untrained)
         return replace(options, time_budget=left)
-
-    def _can_anything_pass(self) -> bool:
-        """Not on data that would not pass the original itself."""
-        options = self.options
-        reference = record(self.original, self.parts.verification, options.metric)
-        found = compare(reference, self.original, None, options.max_drop, options.min_snr)
-        return found.verdict not in WITHHELD
 
     def _verdict(self, number: int) -> str | None:
         return self.checked[number].report.verdict if number in self.checked else None
@@ -178,7 +161,7 @@ class _Fallback:
         if seen > 1:
             yield (
                 f"The final check saw {seen} checkpoints, and passed the last of them. Being "
-                "picked flatters its figure: confirm it on fresh samples with `edgeopt evaluate`."
+                "picked flatters its figure: confirm it on fresh samples with `edgeopt eval`."
             )
 
     def _about_the_search(self, chosen: int, fits: bool) -> Iterator[str]:

@@ -5,30 +5,21 @@ canonical float -> lossy passes and recovery -> lower -> quantize -> write -> ve
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 from edgeopt.analysis.prediction import predict
-from edgeopt.data.balance import DEFAULT_BALANCE
-from edgeopt.data.dataset import Dataset
-from edgeopt.data.load import open_data
-from edgeopt.data.preprocess import Preprocess
-from edgeopt.data.split import Parts, split, undivided
+from edgeopt.data.source import listed
+from edgeopt.data.split import Parts
 from edgeopt.errors import EdgeoptError
 from edgeopt.evaluation.branches import branches, split_outputs
-from edgeopt.evaluation.fidelity import compare
-from edgeopt.evaluation.outputs import class_amounts
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.formats.tflite.metadata import with_updated_metadata
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Quant
 from edgeopt.ir.shapes import require_static
-from edgeopt.options import SYNTHETIC, Options
-from edgeopt.outcome import Calibration, Outcome, Port, Preprocessing, Report
+from edgeopt.options import Options
+from edgeopt.outcome import WITHHELD, Calibration, Outcome, Port, Preprocessing, Report
 from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.learned_ranges import clipped
@@ -39,40 +30,20 @@ from edgeopt.passes.lower import (
     lower_with_log,
     runnable,
 )
-from edgeopt.passes.quantize.ladder import Job, quantize
-from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.sensitivity import sensitivity
-from edgeopt.passes.quantize.synthetic import starting_images, synthesize
 from edgeopt.passes.quantize.tuned import Setting
-from edgeopt.preprocessing.choice import choose_preprocess
-from edgeopt.preprocessing.folding import (
-    holds_preprocessing,
-    pixel_scale,
-    taking_pixels,
-    without_casts,
-)
-from edgeopt.progress import say
-from edgeopt.runtime.litert import Runner
+from edgeopt.pipeline.checking import Check
+from edgeopt.pipeline.climbing import Climber, Quantized
+from edgeopt.pipeline.samples import Samples, gather
+from edgeopt.preprocessing.folding import Folding
 from edgeopt.targets.catalog import get_target
 
-_SELECTION_SAMPLES = 300
 # How many layers the sensitivity analysis measures, on how many samples.
 _BRIEF, _THOROUGH = (8, 2), (40, 16)
 
 
 def run(model: Graph, options: Options) -> Outcome:
     return _Rewrite(model, options).run()
-
-
-def open_for(graph: Graph, source: object, options: Options) -> Dataset:
-    return open_data(
-        source,
-        [value.shape for value in graph.inputs],
-        [value.shape for value in graph.outputs],
-        input_names=[value.name for value in graph.inputs],
-        classes=options.labels,
-        ignore_label=options.ignore_label,
-    )
 
 
 class _Rewrite:
@@ -93,46 +64,48 @@ class _Rewrite:
         )
         self.report.notes += model.source.notes
         self._log(canonical)
-        self.preprocess: Preprocess | None = None
+        self.samples: Samples | None = None
 
     def run(self) -> Outcome:
         self._refuse_what_cannot_work()
-        parts = self._divide_data()
-        lossy = [each for each in self.passes if each.lossy]
-        finish = partial(self._finish, parts)
-        if not lossy and not self.options.optimize:
-            return finish(self.original, self.report, self.options)
+        options, lossy = self.options, [each for each in self.passes if each.lossy]
+        recovers = bool(lossy or options.optimize)
+        if options.data is not None and not options.architecture_only:
+            self.samples = gather(self.original, self.reference, options, recovers)
+            self.report.notes += self.samples.notes
+        if not recovers:
+            return self._finish(self.original, self.report, options)
         from edgeopt.pipeline.lossy import with_lossy_passes
 
-        return with_lossy_passes(self.original, lossy, parts, self.options, self.report, finish)
+        parts = self.samples.parts if self.samples else None
+        return with_lossy_passes(self.original, lossy, parts, options, self.report, self._finish)
 
-    def _finish(
-        self, parts: Parts | None, graph: Graph, report: Report, options: Options
-    ) -> Outcome:
-        self.options = options
-        self.report = replace(report, passes=[*report.passes], notes=[*report.notes])
+    def _finish(self, graph: Graph, report: Report, options: Options) -> Outcome:
+        self.options, samples = options, self.samples
+        self.report = report = replace(report, passes=[*report.passes], notes=[*report.notes])
         rewritten = self._apply_exact(graph)
-        setting, parts_in_file = None, parts
-        if self.options.architecture_only:
-            final = self._lower(rewritten)
-            self.report.form = "architecture"
-            self.report.reason = "The weights were not recovered: train the model before use."
-        elif rewritten.is_quantized or parts is None:
-            final = self._lower(rewritten)
-            self.report.form = "int8" if final.is_quantized else "float"
-            self.report.reason = "No data was given, so nothing was measured."
+        parts = parts_in_file = samples.parts if samples else None
+        if samples and not rewritten.is_quantized:
+            result, parts_in_file = self._quantize(rewritten, samples)
+            final, content, parts = result.graph, result.content, result.parts
         else:
-            setting, parts_in_file = self._quantize(rewritten, parts)
-            final = setting.quantized()
-            self.report.form = "int8"
-        takes_pixels = bool(setting and setting.plan.scheme.pixels)
-        content = write_tflite(with_updated_metadata(clipped(final), takes_pixels))
-        if parts and parts_in_file:
-            self._verify(content, parts, parts_in_file)
-        if setting and parts_in_file:
-            self._explain(setting, parts_in_file)
-        self._describe(final)
-        return Outcome(self.report, content, self.original, rewritten, parts, parts_in_file)
+            final = self._lower(rewritten)
+            content = write_tflite(with_updated_metadata(clipped(final), takes_pixels=False))
+            if samples:
+                self._tell_preprocessing(samples, None, final)
+                self._judge(self._check(samples).of(final, content), samples.parts)
+            elif options.architecture_only:
+                report.reason = "The weights were not recovered: train the model before use."
+            else:
+                report.reason = "No data was given, so nothing was measured."
+        if options.architecture_only:
+            report.form = "architecture"
+        elif final.is_quantized or report.quantization:
+            report.form = "int8"
+        report.after = predict(final, self.target)
+        report.inputs = [Port.of(value) for value in final.inputs]
+        report.outputs = [Port.of(value) for value in final.outputs]
+        return Outcome(report, content, self.original, rewritten, parts, parts_in_file)
 
     def _refuse_what_cannot_work(self) -> None:
         options = self.options
@@ -147,7 +120,7 @@ class _Rewrite:
                 "--optimize latency would undo cluster. Optimize first, with --keras, and cluster "
                 "the Keras model that it writes."
             )
-        has_data = options.data is not None and not _is_synthetic(options.data)
+        has_data = options.data is not None and not options.is_synthetic
         if lossy and not has_data and not options.architecture_only:
             raise EdgeoptError(
                 f"{lossy[0]} changes what the model computes, and ruins it unless it is recovered "
@@ -156,53 +129,6 @@ class _Rewrite:
             )
         if options.eval_data is not None and options.data is None:
             raise EdgeoptError("--eval-data only judges the result. Give --data to calibrate on.")
-
-    def _divide_data(self) -> Parts | None:
-        options = self.options
-        if options.data is None or options.architecture_only:
-            return None
-        synthetic = _is_synthetic(options.data)
-        source = starting_images(self.original, options.seed) if synthetic else options.data
-        data = open_for(self.original, source, options)
-        choice = choose_preprocess(options.preprocess, self.original, self.reference, data)
-        if choice.preprocess and holds_preprocessing(self.original):
-            choice = replace(choice, preprocess=replace(choice.preprocess, bgr=False))
-        say(f"Preprocessing: {choice.preprocess or 'none'}. {choice.reason}")
-        if synthetic:
-            images = synthesize(self.original, choice.apply(data), options.time_budget)
-            data = open_for(self.original, images, options)
-        self.preprocess = preprocess = choice.preprocess
-        self.report.preprocessing = Preprocessing(
-            str(preprocess) if preprocess else None,
-            choice.reason,
-            folded=False,
-            host_steps=preprocess.host_steps if preprocess else [],
-        )
-        evaluation = None
-        if _is_same(options.eval_data, options.data):
-            self.report.notes.append(
-                "--eval-data is the same as --data, so it was divided: samples that calibrated "
-                "the model cannot judge it."
-            )
-        elif options.eval_data is not None:
-            opened = open_for(self.original, options.eval_data, options)
-            evaluation = choice.apply(opened.with_classes_of(data))
-        if synthetic:
-            return undivided(choice.apply(data), evaluation)
-        selects = options.quantize != "minmax" or options.optimize or self.passes
-        parts = split(
-            choice.apply(data),
-            samples=options.samples,
-            balance=DEFAULT_BALANCE if options.balance is None else options.balance,
-            seed=options.seed,
-            select=_SELECTION_SAMPLES if selects else 0,
-            evaluation=evaluation,
-            predict=class_amounts(self.reference),
-        )
-        self.report.notes += [*data.notes, *(evaluation.notes if evaluation else ())]
-        if not self.original.is_quantized:  # they are about calibration
-            self.report.notes += parts.notes
-        return parts
 
     def _apply_exact(self, graph: Graph) -> Graph:
         for each in self.passes:
@@ -215,52 +141,61 @@ class _Rewrite:
     def _lower(self, graph: Graph) -> Graph:
         return self._log(lower_with_log(graph, self.target))
 
-    def _quantize(self, graph: Graph, parts: Parts) -> tuple[Setting, Parts]:
-        """Also gives the data as the int8 file takes it."""
-        options, reference, pixels = self.options, self.reference, {}
-        if (preprocess := self.preprocess) and (described := self.report.preprocessing):
-            layouts = zip(graph.inputs, parts.calibration.layouts)
-            images = {value.name: layout for value, layout in layouts if layout}
-            graph = without_casts(graph, images)
-            if (scale := pixel_scale(preprocess)) is None:
-                graph = taking_pixels(graph, preprocess, images)
-                reference = runnable(clipped(taking_pixels(self.original, preprocess, images)))
-                plain, scale = replace(preprocess.unscaled, bgr=False), Quant.of(1.0)
-                parts = parts.with_preprocess(plain)
-                self.report.preprocessing = replace(
-                    described, folded=True, host_steps=plain.host_steps
-                )
-            pixels = dict.fromkeys(images, scale)
-        job = Job(
-            Scheme(self.target, pixels),
-            reference,
-            parts,
-            options.max_drop,
-            options.min_snr,
-            options.time_budget,
-            options.seed,
-            options.metric,
-        )
-        # Training on made-up images would fit the model to them.
-        untrained = options.quantize == "auto" and _is_synthetic(options.data)
-        method = "tuned" if untrained else options.quantize
-        setting, self.report.quantization = quantize(self._lower(graph), method, job)
-        self.report.notes += _beyond_pixels(setting)
-        self.report.calibration = Calibration(
-            len(parts.calibration), _is_synthetic(options.data), parts.mix
-        )
-        return setting, parts
+    def _check(self, samples: Samples) -> Check:
+        parts = samples.parts
+        data = parts.calibration if self._is_made_up(parts) else parts.verification
+        return Check(self.reference, data, samples.choice, self.options)
 
-    def _verify(self, content: bytes, parts: Parts, parts_in_file: Parts) -> None:
-        options, report = self.options, self.report
-        # Synthetic images cannot pass a model, but one that fails even on them is not handed over.
-        made_up = _is_synthetic(options.data) and not parts.held_out
-        before, after = (
-            p.calibration if made_up else p.verification for p in (parts, parts_in_file)
+    def _is_made_up(self, parts: Parts) -> bool:
+        return self.options.is_synthetic and not parts.held_out
+
+    def _quantize(self, graph: Graph, samples: Samples) -> tuple[Quantized, Parts]:
+        """Also gives the data as the int8 file takes it."""
+        report, options, folding = self.report, self.options, Folding(samples.choice)
+        is_changed = folding.graph(self.original) is not self.original
+        original = runnable(clipped(folding.graph(self.original))) if is_changed else self.reference
+        lowered = self._lower(folding.graph(graph))
+        climber = Climber(lowered, original, folding, self._check(samples), options)
+        result, report.quantization = climber.climb(samples.parts)
+        parts, setting = result.parts, result.setting
+        report.calibration = Calibration(
+            len(parts.calibration), options.is_synthetic, parts.mix, by_turns=bool(parts.turns)
         )
-        reference = record(self.reference, before, options.metric)
-        found = compare(reference, Runner(content), after, options.max_drop, options.min_snr)
-        if made_up and found.verdict != "missed":
+        self._tell_preprocessing(samples, folding, result.graph)
+        self._judge(result.fidelity, parts)
+        report.notes += [*parts.notes, *_beyond_pixels(setting), *_about_the_host(setting)]
+        if report.accuracy:
+            report.notes += _unseen_classes(report.accuracy, parts)
+        if climber.files_checked > 1 and report.verdict not in WITHHELD:
+            report.notes.append(
+                f"The final check saw {climber.files_checked} files, and passed the last. Being "
+                "picked flatters its figure: confirm it on fresh samples with `edgeopt eval`."
+            )
+        in_file = parts.with_preprocess(folding.preprocessing(parts.calibration))
+        self._explain(setting, in_file)
+        return result, in_file
+
+    def _tell_preprocessing(self, samples: Samples, folding: Folding | None, final: Graph) -> None:
+        steps = []
+        for each in samples.choice.images:
+            quant, own = final.inputs[each.number].quant, each.preprocess
+            if own and folding:
+                own = replace(own, bgr=False)
+            told = own.host_steps if own else []
+            if quant and not own:
+                told = [
+                    "prepare it as the float arrays were prepared, divide by "
+                    f"{quant.scale[0]:.7g}, add {quant.zero_point[0]} and round to a byte"
+                ]
+            is_alone = len(samples.choice.images) == 1
+            steps += [step if is_alone else f"for {each.name!r}, {step}" for step in told]
+        choice, is_folded = samples.choice, bool(folding and folding.in_graph)
+        self.report.preprocessing = Preprocessing(choice.option, choice.reason, is_folded, steps)
+
+    def _judge(self, found: Fidelity, parts: Parts) -> None:
+        report = self.report
+        # Synthetic images cannot pass a model, but one that fails even on them is not handed over.
+        if self._is_made_up(parts) and found.verdict != "missed":
             report.reason = (
                 "Calibrated on synthetic images: real data has not checked this model. "
                 "Give some as --eval-data before you rely on it."
@@ -286,12 +221,6 @@ class _Rewrite:
             worst = (f"{each.layer} ({each.share:.0%})" for each in report.sensitivity[:3])
             report.reason += f" Rounding costs most in {', '.join(worst)}."
 
-    def _describe(self, final: Graph) -> None:
-        report = self.report
-        report.after = predict(final, self.target)
-        report.inputs = [Port.of(value) for value in final.inputs]
-        report.outputs = [Port.of(value) for value in final.outputs]
-
     def _log(self, rewritten: Rewritten) -> Graph:
         for name, layers in rewritten.changes.items():
             self.report.list_pass(name, layers, lossy=False)
@@ -311,11 +240,28 @@ def _beyond_pixels(setting: Setting) -> Iterator[str]:
             )
 
 
-def _is_same(one: object, other: object) -> bool:
-    if isinstance(one, str | os.PathLike) and isinstance(other, str | os.PathLike):
-        return Path(one).resolve() == Path(other).resolve()
-    return one is other
+def _about_the_host(setting: Setting) -> Iterator[str]:
+    for value in setting.graph.outputs:
+        if value.name in setting.plan.scheme.on_host:
+            yield (
+                f"One uint8 scale cannot resolve output {value.name!r}, so each unit has a scale "
+                "of its own, and the host finishes it. The file gives it as float32."
+            )
 
 
-def _is_synthetic(data: object) -> bool:
-    return isinstance(data, str) and data == SYNTHETIC
+def _unseen_classes(found: Fidelity, parts: Parts) -> Iterator[str]:
+    mix, unchecked = parts.mix, found.unseen_classes
+    uncalibrated = [name for name, share in zip(mix.classes, mix.after) if not share]
+    if not set(unchecked) <= set(mix.classes):  # the labels are not the model's classes
+        uncalibrated = unchecked
+    if uncalibrated:
+        yield (
+            f"Calibration never saw {_classes(uncalibrated)}. The file may lose what its ranges "
+            "were not set on."
+        )
+    elif unchecked:
+        yield f"The original finds {_classes(unchecked)} in none of the samples that were checked."
+
+
+def _classes(names: list[str]) -> str:
+    return f"the class{'es' if names[1:] else ''} {listed(list(map(repr, names)), 8)}"

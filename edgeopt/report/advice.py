@@ -7,6 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+from edgeopt.evaluation.verdict import ENOUGH_SAMPLES, FEWEST_SAMPLES
+from edgeopt.outcome import WITHHELD
 from edgeopt.report.document import Json
 from edgeopt.report.words import DEVICES, LINKS, SEEN_IN_TRAINING, capacity, counted, size, some
 
@@ -86,7 +88,7 @@ def rewrite_status(report: Json) -> Status:
 
 
 def accuracy_status(report: Json) -> Status:
-    tones: dict[str, Tone] = {"passed": "good", "missed": "bad"}
+    tones: dict[str, Tone] = {"passed": "good", "unverified": "bad", "missed": "bad"}
     verdict, reason = report["verdict"], report["reason"]
     if report["accuracy"] and not report.get("held_out", True):
         reason += f" The samples are {SEEN_IN_TRAINING}."
@@ -158,6 +160,7 @@ def rewrite_notes(report: Json) -> list[str]:
     notes = problems(report["after"], optimized=bool(report["optimization"]))
     notes += [*remarks(report["after"]), *report["notes"]]
     notes += accuracy["warnings"] if accuracy else []
+    notes += accuracy["doubts"] if report["verdict"] == "missed" else []
     if accuracy and (worst := accuracy["worst_class"]) and worst["drop"] > 3 * accuracy["max_drop"]:
         notes.append(
             f"The class {worst['name']!r} lost the most: from {worst['original']:.1f} to "
@@ -227,11 +230,23 @@ def after_rewrite(report: Json) -> Step:
     names = {entry["role"]: entry["name"] for entry in report["files"]}
     if report["form"] == "architecture":
         return Step("train the Keras model, and rewrite the trained one with --data.")
+    if report["verdict"] in WITHHELD and report["accuracy"]["doubts"]:
+        return Step(
+            "do not ship this model. Put right what the check found, and run again: it needs "
+            f"{FEWEST_SAMPLES} or more distinct samples of every class, scaled as in training."
+        )
     if report["verdict"] == "missed":
         return Step(f"do not ship this model. {_ways_to_lose_less(report)}")
+    if report["verdict"] == "unverified":
+        return Step(
+            f"do not ship this model yet. {ENOUGH_SAMPLES} or more labelled samples as --eval-data "
+            f"would settle it. {_ways_to_lose_less(report)}"
+        )
     came_in_float = report["before"]["quantization"] in _IN_FLOAT
     if came_in_float and (lossy := ",".join(_lossy_fixes(report["after"]))):
         return Step(f"to map more of it, run this again with --data and --passes {lossy}.")
+    if report["form"] == "int8" and report["after"]["rejected"]:
+        return Step("do not ship this model. Replace the layers that the compiler would refuse.")
     if report["form"] == "float":
         return Step("for int8, run this again with --data and a folder of typical images.")
     if report["compilation"]:

@@ -38,7 +38,9 @@ def test_the_report_is_the_saved_json(tmp_path):
 
 
 def test_the_same_seed_gives_the_same_bytes():
-    first, again, other = (edgeopt.rewrite(classifier(), **quick(seed=n)) for n in (1, 1, 2))
+    first, again, other = (
+        edgeopt.rewrite(classifier(), **quick(seed=n, samples=9)) for n in (1, 1, 2)
+    )
     assert first.tflite == again.tflite != other.tflite
 
 

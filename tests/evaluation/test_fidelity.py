@@ -29,7 +29,9 @@ def dataset(graph, x, y=None, **options):
 
 
 def logits(answers, classes):
-    return np.eye(classes)[answers] * 8 - 4
+    """No two alike, since duplicates could pass no model."""
+    exact = np.eye(classes)[answers] * 8 - 4
+    return exact + np.random.default_rng(0).uniform(-0.2, 0.2, exact.shape)
 
 
 def compared(graph, before, after, y=None, metric=None, **options):
@@ -111,10 +113,10 @@ def test_channels_first_maps():
         assert assess(record(graph, dataset(graph, x, masks))).score == 100
 
 
-def test_masks_of_nothing_but_background_are_inconclusive():
+def test_masks_of_nothing_but_background_verify_nothing():
     true = np.zeros((9, 8, 8), int)
     result = compared(model((8, 8, 3)), logits(true, 3), logits(true, 3), true)
-    assert (result.verdict, result.drop) == ("inconclusive", None)
+    assert (result.verdict, result.drop) == ("unverified", None)
 
 
 def test_a_lost_structure_misses_with_or_without_masks(rng):
@@ -135,9 +137,11 @@ def test_a_lost_structure_misses_with_or_without_masks(rng):
         (300, 0, "passed"),
         (300, 2, "inconclusive"),
         (100, 0, "inconclusive"),
-        (100, 3, "inconclusive"),
+        (100, 3, "unverified"),
+        (31, 0, "unverified"),
+        (32, 0, "inconclusive"),
         (40, 12, "missed"),
-        (2, 2, "inconclusive"),
+        (2, 2, "unverified"),
     ],
 )
 def test_the_verdict(samples, broken, verdict):
@@ -153,11 +157,11 @@ def test_few_samples_never_pass():
     assert judge_drop(0, (0, 0), 199, 1, "Dice").verdict == "inconclusive"
 
 
-def test_no_samples_are_inconclusive():
+def test_no_samples_verify_nothing():
     graph = model((2,))
     reference = record(graph, dataset(graph, [[0, 1]])[:0])
     assert (compare(reference, graph).verdict, output_error(reference, graph)) == (
-        "inconclusive",
+        "unverified",
         0,
     )
 
@@ -168,13 +172,46 @@ def test_the_estimate_is_near_the_true_loss_where_disagreement_is_not(rng):
     after = before + rng.normal(0, 0.7, before.shape)
     measured, estimated = (compared(model((5,)), before, after, y) for y in (true, None))
     assert estimated.estimated and not measured.estimated
-    assert measured.interval[0] < estimated.drop < measured.interval[1]
+    assert measured.drop < estimated.drop == measured.estimate < 1.6 * measured.drop
     assert 100 - estimated.agreement > measured.interval[1]
 
 
 def test_an_unsure_original_does_not_excuse_disagreement(rng):
     result = compared(model((4,)), *rng.normal(0, 0.01, (2, 500, 4)))
-    assert result.drop < 1 and result.verdict == "inconclusive"
+    assert result.verdict == "missed"
+
+
+def test_errors_that_cancel_by_luck_do_not_pass_a_model():
+    true = np.arange(150) % 2
+    was, now = (np.where(np.arange(150) // 4 == n, 1 - true, true) for n in (0, 1))
+    result = compared(model((2,)), logits(was, 2), logits(now, 2), true)
+    assert (result.drop, result.verdict) == (0, "unverified")
+    assert result.estimate == pytest.approx(100 * 8 / 150, abs=0.2)
+
+
+def test_enough_labels_overrule_the_estimate():
+    true = np.arange(4000) % 2
+    was, now = (np.where(np.arange(4000) // 50 == n, 1 - true, true) for n in (0, 1))
+    result = compared(model((2,)), logits(was, 2), logits(now, 2), true)
+    assert (result.estimate > 2, result.verdict) == (True, "passed")
+
+
+def test_margins_that_move_count_though_no_answer_has_changed_yet(rng):
+    true = np.arange(50) % 2
+    before = logits(true, 2) * 0.6
+    quiet, shaken = (
+        compared(model((2,)), before, before + rng.uniform(-size, size, before.shape), true)
+        for size in (0.3, 2)
+    )
+    assert quiet.agreement == shaken.agreement == 100
+    assert (quiet.verdict, shaken.verdict) == ("inconclusive", "unverified")
+
+
+def test_two_swapped_classes_are_noticed_beside_a_weak_one():
+    true = np.arange(200) % 4
+    said = np.where((true == 3) & (np.arange(200) < 130), 2, np.array([1, 0, 2, 3])[true])
+    result = compared(model((4,)), logits(said, 4), logits(said, 4), np.array([*"abcd"])[true])
+    assert "order: a is output 1, b is output 0. " in result.warnings[0]
 
 
 def test_classes_that_do_not_match_the_outputs():
@@ -195,7 +232,7 @@ def test_classes_in_another_order():
 def test_near_chance_is_said_instead_of_a_drop(rng):
     x = logits(rng.integers(0, 4, 600), 4)
     result = compared(model((4,)), x, x, rng.integers(0, 4, 600))
-    assert (result.verdict, result.drop) == ("inconclusive", None)
+    assert (result.verdict, result.drop) == ("unverified", None)
     assert "near chance" in result.reason
 
 

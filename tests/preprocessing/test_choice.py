@@ -48,27 +48,27 @@ def chosen(graph, source, option=None):
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_from_batch_norm_without_labels(scaling):
     choice = chosen(trained(scaling, statistics=scaling), PIXELS)
-    assert str(choice.preprocess) == scaling and "BatchNorm" in choice.reason
+    assert choice.option == scaling and "BatchNorm" in choice.reason
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_from_labels_without_batch_norm(scaling):
     choice = chosen(trained(scaling), (PIXELS, LABELS))
-    assert str(choice.preprocess) == scaling and f"100% for {scaling}" in choice.reason
+    assert choice.option == scaling and f"100% for {scaling}" in choice.reason
 
 
 def test_from_a_rescaling_layer():
     choice = chosen(trained("0..1", rescale=1 / 255), PIXELS)
-    assert choice.preprocess == Preprocess() and "layer rescaling" in choice.reason
+    assert choice.option == "0..255" and "layer rescaling" in choice.reason
 
 
 def test_labels_overrule_a_batch_norm_frozen_since_pretraining():
-    assert str(chosen(trained("0..1", statistics="-1..1"), (PIXELS, LABELS)).preprocess) == "0..1"
+    assert chosen(trained("0..1", statistics="-1..1"), (PIXELS, LABELS)).option == "0..1"
 
 
 def test_labels_find_a_model_that_was_rescaled_twice():
     graph = trained("std=65025", rescale=1 / 255)
-    assert str(chosen(graph, (PIXELS, LABELS)).preprocess) == "0..1"
+    assert chosen(graph, (PIXELS, LABELS)).option == "0..1"
 
 
 def test_it_asks_when_nothing_tells(rng):
@@ -89,34 +89,37 @@ def test_it_asks_when_two_scalings_do_equally_well():
 
 def test_the_option_is_obeyed_and_steps_alone_leave_the_scaling_to_find():
     graph = trained("-1..1", statistics="-1..1")
-    assert str(chosen(graph, PIXELS, "torch").preprocess) == "torch"
-    assert str(chosen(graph, PIXELS, "crop").preprocess) == "crop,-1..1"
+    assert chosen(graph, PIXELS, "torch").option == "torch"
+    assert chosen(graph, PIXELS, "crop").option == "crop,-1..1"
 
 
 def test_dark_16_bit_images_need_a_window():
     graph, twelve_bits = trained("0..1", statistics="0..1"), PIXELS.astype(np.uint16) * 16
     with pytest.raises(DataError, match="window="):
         chosen(graph, twelve_bits)
-    assert str(chosen(graph, twelve_bits, "window=0..4080").preprocess) == "window=0..4080,0..1"
+    assert chosen(graph, twelve_bits, "window=0..4080").option == "window=0..4080,0..1"
 
 
 @pytest.mark.parametrize("scaling", PRESETS)
 @pytest.mark.parametrize("resampled", [False, True])
 def test_float_arrays_reveal_their_scaling_and_stay_as_they_are(rng, scaling, resampled):
-    arrays = PRESETS[scaling].apply(PIXELS + resampled * rng.random(PIXELS.shape))
+    pixels = PIXELS + resampled * rng.random(PIXELS.shape)
+    if resampled:  # then only black and white can tell
+        pixels[::2, 0, 0], pixels[::2, 0, 1] = 0, 255
+    arrays = PRESETS[scaling].apply(pixels)
     choice = chosen(trained("0..1"), arrays)
-    assert str(choice.preprocess) == scaling
+    assert choice.option == scaling
     np.testing.assert_array_equal(choice.apply(for_classifier(arrays))[3][0], arrays[3])
 
 
 def test_bright_images_of_minus_one_to_one_are_not_taken_for_zero_to_one():
     arrays = PRESETS["-1..1"].apply(PIXELS // 2 + 128)
-    assert str(chosen(trained("0..1"), arrays).preprocess) == "-1..1"
+    assert chosen(trained("0..1"), arrays).option == "-1..1"
 
 
 def test_other_float_arrays_are_not_an_image(rng):
     arrays = rng.normal(size=PIXELS.shape)
-    assert chosen(trained("0..1"), arrays).preprocess is None
+    assert chosen(trained("0..1"), arrays).option is None
     with pytest.raises(DataError, match="cannot have made"):
         chosen(trained("0..1"), arrays, "0..1")
 
@@ -162,10 +165,10 @@ def reference(shared, name, part):
 )
 def test_the_reference_models_need_no_option(shared, name, scaling):
     canonical, folded, data = reference(shared, name, "train")
-    assert str(choose_preprocess(None, canonical, folded, data).preprocess) == scaling
+    assert choose_preprocess(None, canonical, folded, data).option == scaling
     unlabelled = data.without_targets()
-    assert str(choose_preprocess(None, canonical, folded, unlabelled).preprocess) == scaling
-    assert str(choose_preprocess(None, folded, folded, data).preprocess) == scaling
+    assert choose_preprocess(None, canonical, folded, unlabelled).option == scaling
+    assert choose_preprocess(None, folded, folded, data).option == scaling
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def batch_norm(
         raise ValueError("its variance is not positive")
     if renorm:
         c.weights.clear()  # three more averages, which only training reads
-    attrs = {"epsilon": float(epsilon), "momentum": float(momentum)}
+    attrs = {"epsilon": float(epsilon), "momentum": float(momentum), "frozen": not trainable}
     parameters = gamma, beta, mean, variance
     return along(c.b, x, axes[0], lambda x: c.b.op(Op.BATCH_NORM, x, *parameters, **attrs))
 

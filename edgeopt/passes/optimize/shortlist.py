@@ -8,7 +8,7 @@ from itertools import groupby
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.passes.lower import lower
 from edgeopt.passes.optimize.latency import Search
-from edgeopt.passes.quantize.ladder import Job, quantize
+from edgeopt.passes.quantize.ladder import Job, Ladder
 from edgeopt.passes.recovery.limits import broken_limits, figures
 from edgeopt.progress import say
 
@@ -53,7 +53,8 @@ class Shortlist:
     def _has_room(self, number: int) -> bool:
         search, kept = self._search, self._search.kept[number]
         say(f"Quantizing checkpoint {number} on trial: {kept.change}")
-        setting, _ = quantize(lower(search.canonical(kept), search.target), self._method, self._job)
+        lowered = lower(search.canonical(kept), search.target)
+        setting = Ladder(lowered, self._job, tuned=self._method != "minmax").best
         found = self.in_int8[number] = search.coach.judge_runnable(setting.quantized())
         if broken := broken_limits(found, _SHARE, _MARGIN_DB):
             self.doubts[number] = " ".join(broken)

@@ -67,11 +67,7 @@ class _Quantizer:
         inputs = tuple(map(self._enter, self.graph.inputs))
         for node in self.graph.nodes:
             self.b.layer = node.layer
-            new = (
-                self._in_int8(node)
-                if self.scheme.target.runs_in_int8(node)
-                else self._in_float(node)
-            )
+            new = self._in_int8(node) if self.scheme.in_int8(node) else self._in_float(node)
             self.b.nodes.append(new)
             for old, output in zip(node.outputs, new.outputs):
                 self.forms[old] = {output.quant: output}

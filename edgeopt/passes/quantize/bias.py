@@ -26,11 +26,7 @@ def correct_biases(graph: Graph, plan: Plan, samples: Sequence[Sample]) -> Graph
     So no error is corrected twice. What the plan clips on purpose does not count as an error.
     """
     quantized = apply(graph, plan)
-    layers = [
-        node
-        for node in graph.nodes
-        if node.op in WEIGHTED and plan.scheme.target.runs_in_int8(node)
-    ]
+    layers = [node for node in graph.nodes if node.op in WEIGHTED and plan.scheme.in_int8(node)]
     if not layers:
         return graph
     twins = [node for node in quantized.nodes if node.op in WEIGHTED and node.output.quant]

@@ -43,7 +43,7 @@ class FakeQuantization(Hook):
     def start(self, trainer: Trainer) -> None:
         self._tf, graph, scheme = trainer.tf, trainer.graph, self._plan.scheme
         self._quants = self._plan.quants(graph)
-        layers = list(filter(scheme.target.runs_in_int8, graph.nodes))
+        layers = list(filter(scheme.in_int8, graph.nodes))
         self._rounded = {*graph.inputs, *(value for node in layers for value in node.outputs)}
         if not scheme.target.power_of_two:
             self._log_factors = {o: trainer.variable(0.0, _RANGE_RATE) for o in self._plan.ranges}

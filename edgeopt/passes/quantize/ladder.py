@@ -1,46 +1,40 @@
-"""The ways to quantize, from the cheapest up, and the climb that `auto` makes."""
+"""The ways to quantize, from the cheapest up."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from edgeopt.data.split import Parts
-from edgeopt.errors import ModelError
-from edgeopt.evaluation.fidelity import compare, output_error
+from edgeopt.evaluation.fidelity import output_error
 from edgeopt.evaluation.outputs import class_amounts
 from edgeopt.evaluation.recording import Recording, record
+from edgeopt.evaluation.resolution import unresolved_outputs
 from edgeopt.ir.graph import Graph
-from edgeopt.passes.quantize.outliers import rare_samples
+from edgeopt.passes.quantize.finer_outputs import with_finer_outputs
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.trained import finetune, qat
-from edgeopt.passes.quantize.tuned import Setting, Trial, minmax, tune
-from edgeopt.progress import say
+from edgeopt.passes.quantize.tuned import Calibrator, Recipe, Setting, Trial, tune
 
 # Steps are compared on this many samples, or fewer if each gives many numbers, as a mask does.
 _TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 128, 16, 2_000_000
-_FINETUNE_SHARE = 0.4  # of the time, when qat may follow
 
 
 @dataclass(frozen=True)
 class Job:
     scheme: Scheme
     original: Graph  # runnable; every rung answers to it
-    parts: Parts  # all but its verification samples, which give only the final figure
-    max_drop: float
+    parts: Parts
     min_snr: float
-    seconds: float  # for the rungs that train, together
     seed: int
-    metric: Callable[..., float] | None = None
 
 
 @dataclass(frozen=True)
 class Rung:
     name: str
     seconds: float
-    output_error: float | None = None  # on the selection samples, as is the drop
-    drop: float | None = None
+    output_error: float | None = None  # on the selection samples
+    drop: float | None = None  # in the final check, if it got that far
 
 
 @dataclass(frozen=True)
@@ -50,60 +44,52 @@ class Climb:
     steps: list[Trial] = field(default_factory=list)  # what `tuned` tried
 
 
-def quantize(graph: Graph, method: str, job: Job) -> tuple[Setting, Climb]:
-    """A rung that trains starts from the best below it, and is kept only if it does better."""
-    started = time.monotonic()
-    best = minmax(graph, job.scheme, job.parts.calibration)
-    if method == "minmax":
-        return best, Climb(method, [Rung(method, time.monotonic() - started)])
+class Ladder:
+    """Starts at `tuned`, or at `minmax`. A rung that trains starts from the best below it."""
 
-    selection = job.parts.selection or job.parts.calibration
-    values = sum(output.size for output in graph.outputs)
-    count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
-    few = record(job.original, selection[:count].without_targets())
+    def __init__(self, graph: Graph, job: Job, tuned: bool = True) -> None:
+        self._job, samples = job, job.parts.calibration
+        amounts = class_amounts(job.original)(samples) if tuned else None
+        self.calibrator = Calibrator(graph, job.scheme, samples, amounts)
+        self.recipe, self.steps = Recipe(), list[Trial]()
+        if tuned:
+            if finer := self._with_finer_outputs():
+                self.calibrator = Calibrator(*finer, samples, amounts)
+            self.recipe, self.steps = tune(self.calibrator, self._error_of)
+        self.best = self.calibrator.setting(self.recipe)
+        self.lowest = min((step.output_error for step in self.steps if step.kept), default=None)
 
-    def error_of(candidate: Graph) -> float:
-        return output_error(few, candidate)
+    def train(self, name: str, seconds: float) -> tuple[float, Setting | None]:
+        """The result's output error, and the result if that is the lowest so far."""
+        job = self._job
+        if name == "finetune":
+            setting = finetune(self.best, job.parts.training, self._error_of, seconds, job.seed)
+        else:
+            setting = qat(
+                self.best, job.parts.training, self._error_of, seconds, job.seed, self._few
+            )
+        error = self._error_of(setting.quantized())
+        if self.lowest is not None and error >= self.lowest:
+            return error, None
+        self.best, self.lowest = setting, error
+        return error, setting
 
-    rare = rare_samples(graph, best.seen, class_amounts(job.original)(job.parts.calibration))
-    best, steps = tune(best, job.parts.calibration, error_of, rare)
-    if method == "tuned":
-        error = min(step.output_error for step in steps if step.kept)
-        return best, Climb(method, [Rung(method, time.monotonic() - started, error)], steps)
+    @cached_property
+    def _few(self) -> Recording:
+        original, parts = self._job.original, self._job.parts
+        values = sum(output.size for output in original.outputs)
+        count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
+        return record(original, (parts.selection or parts.calibration)[:count])
 
-    reference = record(job.original, selection, job.metric)
-    rung, missed = _measured("tuned", best, reference, job, started)
-    rungs, kept = [rung], rung
-    deadline = time.monotonic() + job.seconds
-    for name in ("finetune", "qat") if method == "auto" else (method,):
-        if method == "auto" and not missed:
-            break
-        if method == "auto":
-            say(f"{kept.name} misses the budget on the selection samples. Trying {name}.")
-        started = time.monotonic()
-        left = deadline - started
-        try:
-            if name == "finetune":
-                seconds = left * _FINETUNE_SHARE if method == "auto" else left
-                setting = finetune(best, job.parts.training, error_of, seconds, job.seed)
-            else:
-                setting = qat(best, job.parts.training, error_of, left, job.seed, reference)
-        except ModelError as error:
-            if method != "auto":
-                raise
-            say(str(error))  # the result so far is still to be judged and reported
-            break
-        rung, misses = _measured(name, setting, reference, job, started)
-        rungs.append(rung)
-        if (misses, rung.output_error) < (missed, kept.output_error):
-            best, kept, missed = setting, rung, misses
-    return best, Climb(kept.name, rungs, steps)
+    def _error_of(self, candidate: Graph) -> float:
+        return output_error(self._few, candidate)
 
-
-def _measured(
-    name: str, setting: Setting, reference: Recording, job: Job, started: float
-) -> tuple[Rung, bool]:
-    """The rung's figures, and whether they miss the budget, clearly or not."""
-    found = compare(reference, setting.quantized(), max_drop=job.max_drop, floor_db=job.min_snr)
-    missed = found.verdict == "missed" or (found.drop or 0) > job.max_drop
-    return Rung(name, time.monotonic() - started, found.output_error, found.drop), missed
+    def _with_finer_outputs(self) -> tuple[Graph, Scheme] | None:
+        scheme, plain = self._job.scheme, self.calibrator.setting(Recipe())
+        if scheme.target.power_of_two:  # its own tools quantize again, and would not follow
+            return None
+        outputs, quants = plain.graph.outputs, plain.plan.quants(plain.graph)
+        steps = {n: quants[value.name] for n, value in enumerate(outputs) if value.name in quants}
+        coarse = unresolved_outputs(self._few, steps, self._job.min_snr)
+        graph, on_host = with_finer_outputs(plain.graph, [outputs[n] for n in coarse], plain.seen)
+        return (graph, replace(scheme, on_host=on_host)) if on_host else None

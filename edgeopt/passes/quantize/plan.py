@@ -20,6 +20,7 @@ _WORTH_SHARING = 2.0
 # A kernel rescales by at most this factor. Beyond about 256, its fixed-point multiplier overflows.
 _LARGEST_RESCALE = 64.0
 _NARROWEST_RANGE = 1e-6
+_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Scheme:
     target: Target
     # The uint8 scale of each image input, by name: it makes the stored byte the pixel.
     pixels: Mapping[str, Quant] = field(default_factory=dict)
+    on_host: frozenset[str] = frozenset()  # the tensors that are computed in float, by choice
+
+    def in_int8(self, node: Node) -> bool:
+        is_on_host = any(value.name in self.on_host for value in node.outputs)
+        return self.target.runs_in_int8(node) and not is_on_host
 
     def activation(self, low: float, high: float) -> Quant:
         low, high = min(low, 0.0), max(high, 0.0, min(low, 0.0) + _NARROWEST_RANGE)
@@ -58,7 +64,7 @@ class Plan:
         """Each tensor's int8 scale, widened where a kernel could not rescale to it."""
         owned = {owner: self.scheme.activation(*bounds) for owner, bounds in self.ranges.items()}
         owned.update(self.fixed)
-        for node in filter(self.scheme.target.runs_in_int8, graph.nodes):
+        for node in filter(self.scheme.in_int8, graph.nodes):
             owner = self.owners.get(node.output.name, "")
             if owner in self.ranges:
                 steps = [owned[self.owners[v.name]].scale[0] for v in node.variables if v.is_float]
@@ -85,7 +91,9 @@ def make_plan(graph: Graph, scheme: Scheme, observed: Mapping[str, Range]) -> Pl
     planner = _Planner(graph, scheme, _rectified(graph, {**observed, **learned}))
     for value in graph.inputs:
         pixel = None if scheme.target.power_of_two else scheme.pixels.get(value.name)
-        planner.own(value, pixel and Quant.of(pixel.scale, pixel.zero_point[0] - 128))
+        fixed = pixel and Quant.of(pixel.scale, pixel.zero_point[0] - 128)
+        is_free = value.is_float and value.name not in learned and not scheme.target.power_of_two
+        planner.own(value, fixed, _usual_range(observed[value.name]) if is_free else None)
     for node in graph.nodes:
         planner.visit(node)
     owners = {value.name: owner.name for owner, all_ in planner.members.items() for value in all_}
@@ -93,10 +101,17 @@ def make_plan(graph: Graph, scheme: Scheme, observed: Mapping[str, Range]) -> Pl
     return Plan(scheme, owners, ranges, {o.name: quant for o, quant in planner.fixed.items()})
 
 
+def _usual_range(bounds: Range) -> Range:
+    """If an input is pixels under a usual scaling after all, its byte is then the pixel."""
+    low, high = bounds
+    holding = (ends for ends in _USUAL_RANGES if ends[0] <= low and high <= ends[1])
+    return next((ends for ends in holding if high - low >= (ends[1] - ends[0]) / 2), bounds)
+
+
 def _rectified(graph: Graph, ranges: dict[str, Range]) -> dict[str, Range]:
     """A tensor that only a ReLU reads needs no more range than if the two were fused."""
     for node in graph.nodes:
-        if node.op in (Op.RELU, Op.RELU6) and node.input.name in ranges:
+        if node.op in (Op.RELU, Op.RELU6, Op.RELU_N1_TO_1) and node.input.name in ranges:
             alone = len(graph.consumers(node.input)) == 1
             if alone and node.input not in (*graph.inputs, *graph.outputs):
                 ranges[node.input.name] = ranges[node.output.name]
@@ -131,7 +146,7 @@ class _Planner:
             self.ranges[value] = require_finite(self.graph, value.name, bounds)
 
     def visit(self, node: Node) -> None:
-        rule = OPS[node.op].scales if self.scheme.target.runs_in_int8(node) else Scales.OWN
+        rule = OPS[node.op].scales if self.scheme.in_int8(node) else Scales.OWN
         for output in node.outputs:
             if isinstance(rule, Quant):
                 self.own(output, rule)

@@ -68,7 +68,7 @@ def _typical(step: float, reach: Array) -> float:
 
 
 def _rounding_nodes(setting: Setting) -> list[Node]:
-    in_int8 = filter(setting.plan.scheme.target.runs_in_int8, setting.ideal.nodes)
+    in_int8 = filter(setting.plan.scheme.in_int8, setting.ideal.nodes)
     return [node for node in in_int8 if node.output.name in setting.seen]
 
 

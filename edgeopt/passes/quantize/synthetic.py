@@ -7,6 +7,7 @@ import numpy as np
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.layout import Layout
 from edgeopt.data.preprocess import Preprocess
+from edgeopt.data.steps import rounded
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
@@ -35,7 +36,7 @@ def starting_images(graph: Graph, seed: int) -> Array:
         0, 0.5, (_IMAGES, layout.channels, *size)
     )
     planes = np.fft.irfft2(np.fft.rfft2(noise) / np.maximum(frequency, 1 / max(size)) ** 2, size)
-    return _as_bytes(np.moveaxis(128 + 55 * planes / planes.std(), 1, -1))
+    return rounded(np.moveaxis(128 + 55 * planes / planes.std(), 1, -1))
 
 
 def synthesize(graph: Graph, start: Dataset, seconds: float) -> Array:
@@ -52,7 +53,7 @@ class _Pixels(Hook):
     def __init__(self, graph: Graph, start: Dataset) -> None:
         layout = start.layouts[0]
         assert layout is not None
-        self._layout, self._preprocess = layout, start.preprocess or Preprocess()
+        self._layout, self._preprocess = layout, start.preprocessing[0] or Preprocess()
         self._start = np.stack([sample[0] for sample in start])
         shape = layout.height, layout.width, layout.channels
         black, white = (self._preprocess.apply(np.full(shape, level)) for level in (0, 255))
@@ -75,9 +76,7 @@ class _Pixels(Hook):
 
     def images(self) -> Array:
         tensors = self._inputs().numpy()
-        return _as_bytes(
-            np.stack([self._preprocess.undo(self._layout.to_image(x)) for x in tensors])
-        )
+        return rounded(np.stack([self._preprocess.undo(self._layout.to_image(x)) for x in tensors]))
 
     def _inputs(self) -> Tensor:
         return self._black + self._levels * (self._white - self._black)
@@ -95,7 +94,3 @@ class _Pixels(Hook):
 
 def _trained_norms(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if node.op == Op.BATCH_NORM and node.inputs[3].array.any()]
-
-
-def _as_bytes(pixels: Array) -> Array:
-    return np.asarray(np.rint(pixels).clip(0, 255), np.uint8)

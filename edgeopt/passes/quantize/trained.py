@@ -69,7 +69,7 @@ def _cross_entropy(head: Head, labels: Tensor, output: Tensor) -> Tensor:
     if head.units == 1:
         yes = tf.sigmoid(rows) if head.form == "logits" else rows
         rows = tf.concat([1 - yes, yes], -1)
-    elif head.form == "logits":
+    elif head.is_logarithmic:
         rows = tf.nn.softmax(rows)
     # An ignored pixel, labelled -1, gets a row of zeros.
     return -tf.reduce_sum(tf.one_hot(labels, head.classes) * tf.math.log(rows + 1 / 256), -1)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 from edgeopt.data.dataset import Dataset
 from edgeopt.ir.graph import Graph
+from edgeopt.ir.node import Array
 from edgeopt.passes.quantize.apply import apply
 from edgeopt.passes.quantize.bias import correct_biases
 from edgeopt.passes.quantize.equalize import equalize
 from edgeopt.passes.quantize.gates import trim_unused
-from edgeopt.passes.quantize.outliers import WILD, robust_ranges, tame_samples
+from edgeopt.passes.quantize.outliers import WILD, rare_samples, robust_ranges, tame_samples
 from edgeopt.passes.quantize.plan import Plan, Scheme, make_plan
 from edgeopt.passes.quantize.statistics import Statistics, collect
 
@@ -37,57 +39,87 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """Which steps to take. With none, it is plain min/max."""
+
+    slack: float | None = None  # how far past most samples a range may reach
+    equalized: bool = False
+    corrected: float = 0.0  # the share of the layers, from the front, whose biases are corrected
+
+
+@dataclass(frozen=True)
 class Trial:
     step: str
     output_error: float
     kept: bool
 
 
-def minmax(graph: Graph, scheme: Scheme, samples: Dataset) -> Setting:
-    seen = collect(graph, samples)
-    ranges = {name: extremes.range() for name, extremes in seen.items()}
-    return Setting(graph, make_plan(graph, scheme, ranges), graph, seen)
+class Calibrator:
+    """Follows any recipe on one set of samples, and does no step twice.
+
+    `amounts` is each sample's amount of each class, so that rare ones are not taken for outliers.
+    """
+
+    def __init__(
+        self, graph: Graph, scheme: Scheme, samples: Dataset, amounts: Array | None = None
+    ) -> None:
+        self.graph, self.scheme, self.samples, self._amounts = graph, scheme, samples, amounts
+        self._observed, self.setting = cache(self._observe), cache(self._follow)
+
+    def on(self, positions: Array) -> Calibrator:
+        amounts = None if self._amounts is None else self._amounts[positions]
+        return Calibrator(self.graph, self.scheme, self.samples.subset(positions), amounts)
+
+    def _observe(self, equalized: bool) -> tuple[Graph, Statistics]:
+        graph = equalize(*self._observed(False)) if equalized else self.graph
+        return graph, collect(graph, self.samples)
+
+    def _follow(self, recipe: Recipe) -> Setting:
+        if not recipe.corrected:
+            graph, seen = self._observed(recipe.equalized)
+            ranges = {name: extremes.range() for name, extremes in seen.items()}
+            if recipe.slack:
+                rare = rare_samples(*self._observed(False), self._amounts)
+                ranges = trim_unused(graph, robust_ranges(graph, seen, recipe.slack, rare), seen)
+            return Setting(graph, make_plan(graph, self.scheme, ranges), graph, seen)
+        plain = self.setting(replace(recipe, corrected=0.0))
+        if recipe.corrected == 1:
+            return replace(plain, graph=_with_corrected_biases(plain, self.samples))
+        whole = self.setting(replace(recipe, corrected=1.0)).graph
+        count = int(recipe.corrected * len(whole.nodes))
+        return replace(
+            plain, graph=whole.with_nodes(whole.nodes[:count] + plain.graph.nodes[count:])
+        )
 
 
-def tune(
-    start: Setting, samples: Dataset, error_of: Callable[[Graph], float], rare: Sequence[int] = ()
-) -> tuple[Setting, list[Trial]]:
-    """Try each step on the best setting so far, and keep it only if the model's output gains.
+def tune(calibrator: Calibrator, error_of: Callable[[Graph], float]) -> tuple[Recipe, list[Trial]]:
+    """Try each step on the best recipe so far, and keep it only if the model's output gains.
 
     What is best for one tensor can be ruin for the model, so nothing is judged locally.
-    `rare` gives the positions of the samples that must not be clipped as outliers.
     """
-    best, lowest = start, error_of(start.quantized())
+    best, lowest = Recipe(), error_of(calibrator.setting(Recipe()).quantized())
     trials = [Trial("min/max ranges", lowest, True)]
 
-    def attempt(step: str, setting: Setting, needed: float = 1.0) -> None:
+    def attempt(step: str, recipe: Recipe, needed: float = 1.0) -> None:
         nonlocal best, lowest
-        error = error_of(setting.quantized())
+        error = error_of(calibrator.setting(recipe).quantized())
         trials.append(Trial(step, error, error < needed * lowest))
         if trials[-1].kept:
-            best, lowest = setting, error
+            best, lowest = recipe, error
 
-    def robust(graph: Graph, seen: Statistics | None = None, slack: float = WILD) -> Setting:
-        seen = seen or collect(graph, samples)
-        ranges = trim_unused(graph, robust_ranges(graph, seen, slack, rare), seen)
-        return Setting(graph, make_plan(graph, start.plan.scheme, ranges), graph, seen)
-
-    attempt("ranges without outliers", robust(start.graph, start.seen))
-    equalized = robust(equalize(start.graph, start.seen))
-    needed = _LARGE_GAIN if _op_types(equalized.graph) != _op_types(start.graph) else 1.0
+    attempt("ranges without outliers", Recipe(WILD))
+    equalized = Recipe(WILD, equalized=True)
+    adds_layers = _op_types(calibrator.setting(equalized).graph) != _op_types(calibrator.graph)
+    needed = _LARGE_GAIN if adds_layers else 1.0
     attempt("equalization", equalized, needed)
-    attempt("tighter ranges", robust(best.ideal, best.seen, slack=1.0), _CLEAR_GAIN)
-    corrected = _with_corrected_biases(best, samples)
-    attempt("bias correction", replace(best, graph=corrected))
+    attempt("tighter ranges", replace(best, slack=1.0), _CLEAR_GAIN)
+    attempt("bias correction", replace(best, corrected=1.0))
     if not trials[-1].kept:
         # Late errors depend on the image, and a shift that fits their mean can do harm.
-        half = len(corrected.nodes) // 2
-        early = corrected.with_nodes(corrected.nodes[:half] + best.graph.nodes[half:])
-        attempt("bias correction of the first half", replace(best, graph=early))
-    if best.ideal is not equalized.ideal and lowest > _HARMLESS:
+        attempt("bias correction of the first half", replace(best, corrected=0.5))
+    if not best.equalized and lowest > _HARMLESS:
         # A large bias error can hide what equalization gains.
-        both = replace(equalized, graph=_with_corrected_biases(equalized, samples))
-        attempt("equalization with bias correction", both, needed)
+        attempt("equalization with bias correction", replace(equalized, corrected=1.0), needed)
     return best, trials
 
 

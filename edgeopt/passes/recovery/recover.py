@@ -15,6 +15,7 @@ from edgeopt.evaluation.recording import Metric, record
 from edgeopt.evaluation.verdict import SNR_FLOOR_DB
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
 from edgeopt.passes.recovery.augmentation import augmentation
 from edgeopt.passes.recovery.conditioning import Conditioning
@@ -118,7 +119,7 @@ class Coach:
         self.context = replace(context, data=data)
         self.teacher = fold(original, context)
         self.rounds: list[Round] = []
-        self._reference = record(runnable(original), held_out, recovery.metric)
+        self._reference = record(runnable(clipped(original)), held_out, recovery.metric)
 
     @property
     def seconds(self) -> float:

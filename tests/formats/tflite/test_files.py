@@ -186,7 +186,7 @@ def test_the_stated_normalization_decides_the_preprocessing(mean, rng):
     images = rng.integers(256, size=(4, 6, 6, 3), dtype=np.uint8)
     data = open_data(images, [graph.inputs[0].shape], [graph.outputs[0].shape])
     choice = choose_preprocess(None, graph, graph, data)
-    assert choice.preprocess == Preprocess(mean, (127.5,))
+    assert choice.images[0].preprocess == Preprocess(mean, (127.5,))
     assert "metadata" in choice.reason
 
 

@@ -7,7 +7,7 @@ from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.lower import lower
 from edgeopt.passes.quantize.plan import Scheme
-from edgeopt.passes.quantize.tuned import minmax
+from edgeopt.passes.quantize.tuned import Calibrator, Recipe
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 
@@ -41,7 +41,11 @@ def data_for(graph, count=64, seed=0, arrays=None):
 
 
 def calibrated(graph, target="edgetpu", data=None):
-    return minmax(graph, Scheme(get_target(target)), data or data_for(graph))
+    return calibrator(graph, target, data).setting(Recipe())
+
+
+def calibrator(graph, target="edgetpu", data=None):
+    return Calibrator(graph, Scheme(get_target(target)), data or data_for(graph))
 
 
 def noise(original, candidate, data):

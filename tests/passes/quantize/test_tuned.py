@@ -11,9 +11,9 @@ from edgeopt.passes.quantize.bias import correct_biases
 from edgeopt.passes.quantize.equalize import equalize
 from edgeopt.passes.quantize.sensitivity import sensitivity
 from edgeopt.passes.quantize.statistics import collect
-from edgeopt.passes.quantize.tuned import tune
+from edgeopt.passes.quantize.tuned import Recipe, tune
 from edgeopt.runtime.litert import Runner
-from tests.passes.quantize.models import calibrated, data_for, lopsided, noise, w
+from tests.passes.quantize.models import calibrated, calibrator, data_for, lopsided, noise, w
 
 SITES = [(name, "edgetpu") for name in ("swish", Op.HARD_SWISH, Op.RELU)] + [(Op.HARD_SWISH, "cpu")]
 
@@ -77,17 +77,17 @@ def test_one_wild_calibration_sample_does_not_set_the_inner_ranges(rng):
     unseen = data_for(graph, arrays=arrays[50:])
     arrays[0] = 6
     data = data_for(graph, arrays=arrays[:50])
-    start = calibrated(graph, "cpu", data)
-    best, _ = tune(start, data, lambda candidate: noise(graph, candidate, unseen))
-    assert noise(graph, start.quantized(), unseen) > 0.5
-    assert noise(graph, best.quantized(), unseen) < 0.02
+    steps = calibrator(graph, "cpu", data)
+    best, _ = tune(steps, lambda candidate: noise(graph, candidate, unseen))
+    assert noise(graph, steps.setting(Recipe()).quantized(), unseen) > 0.5
+    assert noise(graph, steps.setting(best).quantized(), unseen) < 0.02
 
 
 def test_a_step_that_does_not_lower_the_output_error_is_not_kept():
     graph = lopsided("swish")
-    start, errors = calibrated(graph), iter(range(1, 10))
-    best, trials = tune(start, data_for(graph), lambda _: next(errors))
-    assert best is start
+    errors = iter(range(1, 10))
+    best, trials = tune(calibrator(graph), lambda _: next(errors))
+    assert best == Recipe()
     assert [trial.kept for trial in trials] == [True] + [False] * (len(trials) - 1)
 
 

@@ -160,7 +160,7 @@ def test_a_range_learned_for_the_input_is_not_put_on_the_pixel(pixels):
 def test_data_given_twice_is_divided_and_not_called_held_out(pixels, tmp_path):
     np.save(path := tmp_path / "pixels.npy", pixels)
     report = edgeopt.rewrite(image_model(), path, eval_data=str(path), preprocess="0..1").report
-    assert (report["accuracy"]["samples"], report["held_out"]) == (60, False)
+    assert (report["accuracy"]["samples"], report["held_out"]) == (120, False)
 
 
 def test_float_arrays_that_go_past_white_are_reported(pixels):
@@ -189,7 +189,7 @@ def test_auto_reports_its_best_when_the_model_cannot_be_trained(rng):
 
 
 def test_a_repaired_file_is_told_nothing_about_calibration(pixels):
-    quantized = edgeopt.rewrite(image_model(), pixels, preprocess="0..1")
+    quantized = edgeopt.rewrite(image_model(), pixels, eval_data=pixels[:9], preprocess="0..1")
     repaired = edgeopt.rewrite(quantized.tflite, pixels, preprocess="0..1")
     assert any("to calibrate on" in note for note in quantized.report["notes"])
     assert not any("calibrate" in note for note in repaired.report["notes"])

@@ -1,0 +1,82 @@
+"""Opens the data, settles its preprocessing, and divides it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgeopt.data.balance import DEFAULT_BALANCE
+from edgeopt.data.dataset import Dataset
+from edgeopt.data.load import open_data
+from edgeopt.data.split import Parts, split, undivided
+from edgeopt.evaluation.outputs import class_amounts, scored_shapes
+from edgeopt.ir.graph import Graph
+from edgeopt.options import Options
+from edgeopt.passes.quantize.synthetic import starting_images, synthesize
+from edgeopt.preprocessing.choice import Choice, choose_preprocess
+from edgeopt.progress import say
+
+_SELECTION_SAMPLES = 300
+
+
+@dataclass(frozen=True)
+class Samples:
+    choice: Choice
+    parts: Parts  # as the original takes them
+    notes: list[str]
+
+
+def open_for(graph: Graph, source: object, options: Options) -> Dataset:
+    data = open_data(
+        source,
+        [value.shape for value in graph.inputs],
+        scored_shapes(graph),
+        input_names=[value.name for value in graph.inputs],
+        classes=options.labels,
+        ignore_label=options.ignore_label,
+    )
+    return replace(data, task=options.task)
+
+
+def gather(original: Graph, reference: Graph, options: Options, recovers: bool) -> Samples:
+    """`original` is canonical, and `reference` runnable. `recovers` if lossy passes will train."""
+    source = starting_images(original, options.seed) if options.is_synthetic else options.data
+    data = open_for(original, source, options)
+    choice = choose_preprocess(options.preprocess, original, reference, data)
+    say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
+    notes, evaluation = choice.assumptions, None
+    if _is_same(options.eval_data, options.data):
+        notes.append(
+            "--eval-data is the same as --data, so it was divided: samples that calibrated "
+            "the model cannot judge it."
+        )
+    elif options.eval_data is not None:
+        evaluation = choice.apply(
+            open_for(original, options.eval_data, options).with_classes_of(data)
+        )
+        notes += evaluation.notes
+    if options.is_synthetic:
+        # Noise is no evidence against the scaling that was given.
+        choice = Choice(tuple(replace(each, conflict=None) for each in choice.images))
+        images = synthesize(original, choice.apply(data), options.time_budget)
+        parts = undivided(choice.apply(open_for(original, images, options)), evaluation)
+        return Samples(choice, parts, notes)
+    trains = recovers or options.quantize in ("finetune", "qat")
+    parts = split(
+        choice.apply(data),
+        samples=options.samples,
+        balance=DEFAULT_BALANCE if options.balance is None else options.balance,
+        seed=options.seed,
+        select=_SELECTION_SAMPLES if recovers or options.quantize != "minmax" else 0,
+        evaluation=evaluation,
+        predict=None if original.is_quantized else class_amounts(reference),
+        by_turns=not trains,
+    )
+    return Samples(choice, parts, [*data.notes, *notes])
+
+
+def _is_same(one: object, other: object) -> bool:
+    if isinstance(one, str | os.PathLike) and isinstance(other, str | os.PathLike):
+        return Path(one).resolve() == Path(other).resolve()
+    return one is other

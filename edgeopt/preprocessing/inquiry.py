@@ -1,0 +1,233 @@
+"""Weighs the evidence on one image input. The labels have the last word."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from edgeopt.data.dataset import Dataset
+from edgeopt.data.preprocess import PRESETS, Preprocess
+from edgeopt.errors import DataError
+from edgeopt.formats.tflite.metadata import stated_normalization
+from edgeopt.ir.graph import Graph
+from edgeopt.preprocessing import evidence
+from edgeopt.preprocessing.evidence import Statistics
+from edgeopt.preprocessing.folding import holds_preprocessing
+from edgeopt.preprocessing.race import Race, race
+
+# Distances from the first BatchNorm's statistics.
+CLOSE = 0.35  # it was trained on such images, scaled this way
+PLAUSIBLE = 1.0  # perhaps with the statistics of the images that it was pretrained on
+CLEAR_RATIO = 2.0
+PIXEL_FACTOR = 1 / 20  # a model that shrinks its input this much expects 0..255
+
+
+@dataclass(frozen=True)
+class Finding:
+    preprocess: Preprocess
+    reason: str
+    assumption: str | None = None
+
+
+class Inquiry:
+    """`data` has the other inputs prepared. `asked` gives the host's steps."""
+
+    def __init__(
+        self, canonical: Graph, runnable: Graph, data: Dataset, number: int, asked: Preprocess
+    ) -> None:
+        layout = data.layouts[number]
+        assert layout
+        self._canonical, self._runnable, self._data = canonical, runnable, data
+        self.number, self.value, self.layout = number, canonical.inputs[number], layout
+        self._steps = replace(asked.unscaled, bgr=asked.bgr and asked.auto)
+        self.of_file = evidence.preprocess_of_file(runnable, number)
+        self._statistics = None if self.of_file else Statistics.behind(canonical, number)
+        self.orders_itself = holds_preprocessing(canonical)
+        self._distances: dict[Preprocess, float] = {}
+
+    def work_out(self) -> Finding:
+        match, built_for = self._match(CLOSE), self.built_for
+        if built_for and match and not _same_scaling(match.preprocess, built_for.preprocess):
+            sure = None
+        elif built_for and match:
+            sure = Finding(match.preprocess, f"{built_for.reason} {match.reason}")
+        else:
+            sure = built_for or (match if self._has_own_statistics else None)
+        likely = sure or self._match(PLAUSIBLE)
+        result = self._race(likely.preprocess if likely else None)
+        if not result.left:
+            if sure is None:
+                raise self._unclear(result)
+            found = sure
+        elif likely and likely.preprocess in result.left:
+            if result.leaning_away_from(likely.preprocess):
+                raise self._unclear(result)
+            found = Finding(likely.preprocess, f"{likely.reason} The model's {result.scores}.")
+        elif winner := self._winner(result):
+            found = Finding(winner, f"It gives the best {result.scores}.")
+        else:
+            raise self._unclear(result)
+        return replace(found, assumption=self._assumed_order(found.preprocess, result))
+
+    def better_than(self, own: Preprocess, heeding_frozen: bool) -> Finding | None:
+        """A scaling that the evidence clearly prefers to this one."""
+        if self.of_file or self.layout.channels not in (1, 3):
+            return None
+        result = self._race(own)
+        if result.left:
+            best = result.left[0]
+            if not result.trials[best].beats(result.trials[own]):
+                return None
+            return Finding(best, f"It gives the best {result.scores}.")
+        limit = PLAUSIBLE if heeding_frozen else CLOSE
+        is_heard = self._statistics and (heeding_frozen or self._has_own_statistics)
+        if not is_heard or self._distance(own) <= limit or not (match := self._match(limit)):
+            return None
+        return (
+            match if self._distance(own) > CLEAR_RATIO * self._distance(match.preprocess) else None
+        )
+
+    def prepared(self, data: Dataset, scaling: Preprocess) -> Dataset:
+        each = list(data.preprocessing)
+        each[self.number] = scaling
+        return data.with_preprocess(tuple(each))
+
+    @cached_property
+    def built_for(self) -> Finding | None:
+        """What the file says, or the model's first layers show."""
+        if self.of_file:
+            return Finding(self._usual[0], "The file's 8-bit input takes the pixel itself.")
+        if self._stated:
+            return Finding(self._stated, "The file's metadata states it.")
+        rescaling = evidence.own_rescaling(self._canonical, self.value)
+        if rescaling and rescaling[0] <= PIXEL_FACTOR:
+            why = f"The model rescales its input itself, in layer {rescaling[1]}."
+            return Finding(self._usual[0], why)
+        if known := evidence.calibrated_range(self._canonical, self.value):
+            for each in self._usual:
+                ends = each.apply(np.array([[0] * 3, [255] * 3]))
+                low, high = float(ends.min()), float(ends.max())
+                if np.allclose(known, (low, high), rtol=0, atol=0.1 * (high - low)):
+                    why = "The input was calibrated to {:.3g}..{:.3g}.".format(*known)
+                    return Finding(each, why)
+        return None
+
+    @cached_property
+    def _stated(self) -> Preprocess | None:
+        if self.number or not (stated := stated_normalization(self._canonical)):
+            return None
+        mean, std = (numbers[:1] if len(set(numbers)) == 1 else numbers for numbers in stated)
+        fits = {len(mean), len(std)} <= {1, self.layout.channels}
+        return self._steps.scaled_as(Preprocess(mean, std)) if fits else None
+
+    @cached_property
+    def _usual(self) -> list[Preprocess]:
+        if self.of_file:
+            return [self._steps.scaled_as(self.of_file)]
+        usual = map(self._steps.scaled_as, evidence.presets_for(self.layout))
+        return list(dict.fromkeys([*usual, *filter(None, [self._stated])]))
+
+    @cached_property
+    def _candidates(self) -> list[Preprocess]:
+        swapped = map(_swapped, self._usual) if self._can_swap else ()
+        return list(dict.fromkeys([*self._usual, *swapped]))
+
+    @property
+    def _can_swap(self) -> bool:
+        return self.layout.channels == 3 and not self._steps.bgr and not self.orders_itself
+
+    @property
+    def _has_own_statistics(self) -> bool:
+        """A frozen BatchNorm remembers its pretraining, whatever the model was fed since."""
+        return bool(self._statistics and not self._statistics.is_frozen)
+
+    def _race(self, favourite: Preprocess | None) -> Race[Preprocess]:
+        entrants = [*self._candidates, *filter(None, [favourite])]
+        if len(set(entrants)) == 1:
+            return Race({}, [])
+        return race(self._runnable, self._data, self.prepared, entrants, favourite)
+
+    def _winner(self, result: Race[Preprocess]) -> Preprocess | None:
+        """The one scaling that is left, in its usual order of channels unless the other leads."""
+        best = result.left[0]
+        if not all(_same_scaling(each, best) for each in result.left):
+            return None
+        usual = next((each for each in result.left if each in self._usual), best)
+        return None if result.leaning_away_from(usual) else usual
+
+    def _distance(self, scaling: Preprocess) -> float:
+        assert self._statistics
+        if scaling not in self._distances:
+            self._distances[scaling] = self._statistics.distance(self.prepared(self._data, scaling))
+        return self._distances[scaling]
+
+    def _match(self, limit: float) -> Finding | None:
+        """The scaling that is near, if every other is clearly further."""
+        if not self._statistics:
+            return None
+        best = min(
+            self._candidates,
+            key=lambda each: self._distance(each) * (1 if each in self._usual else CLEAR_RATIO),
+        )
+        rival = min(self._distance(c) for c in self._candidates if not _same_scaling(c, best))
+        if self._distance(best) > min(limit, rival / CLEAR_RATIO):
+            return None
+        return Finding(
+            best,
+            "It fits the statistics of the model's first BatchNorm (distance "
+            f"{self._distance(best):.2f}; the next scaling has {rival:.2f}).",
+        )
+
+    def _assumed_order(self, chosen: Preprocess, result: Race[Preprocess]) -> str | None:
+        if not self._can_swap:
+            return None
+        other, trials = _swapped(chosen), result.trials
+        if result.left and trials[chosen].beats(trials[other]):
+            return None
+        is_near = self._has_own_statistics and self._distance(chosen) <= CLOSE
+        if is_near and self._distance(other) >= CLEAR_RATIO * self._distance(chosen):
+            return None
+        own, not_own = ("blue", "red first") if chosen.bgr else ("red", "blue first, as in OpenCV")
+        return (
+            f"Nothing shows which order of channels the model was trained on, so {own} first was "
+            f"assumed. If it was {not_own}, pass --preprocess={other}."
+        )
+
+    def _unclear(self, result: Race[Preprocess]) -> DataError:
+        match, facts = self._match(CLOSE), []
+        if self.built_for:
+            facts.append(f"it is built for {self.built_for.preprocess}")
+        if match and self._has_own_statistics:
+            facts.append(f"its first BatchNorm fits {match.preprocess}")
+        elif self._statistics:
+            nearest = min(self._usual, key=self._distance)
+            why = "fits no scaling clearly" if self._has_own_statistics else "was frozen"
+            facts.append(f"its first BatchNorm {why} (the nearest is {nearest})")
+        else:
+            facts.append("it has no BatchNorm statistics to go by")
+        if result.trials:
+            facts.append(f"the labels do not settle it ({result.scores})")
+        else:
+            facts.append("there are no labels that match its outputs to try")
+        hints = filter(None, (trial.tally.misordered() for trial in result.trials.values()))
+        is_one_of_many = sum(map(bool, self._data.layouts)) > 1
+        what, how = (
+            (f"input {self.value.name!r}", f" {self.value.name}=...")
+            if is_one_of_many
+            else ("input", "")
+        )
+        return DataError(
+            f"Cannot tell how the model's {what} was scaled in training: {', and '.join(facts)}. "
+            f"Pass --preprocess{how} with one of {', '.join(PRESETS)}, or mean=M,std=S, and bgr if "
+            f"blue came first. {next(hints, '')}".strip()
+        )
+
+
+def _same_scaling(one: Preprocess, other: Preprocess) -> bool:
+    return (one.mean, one.std) == (other.mean, other.std)
+
+
+def _swapped(scaling: Preprocess) -> Preprocess:
+    return replace(scaling, bgr=not scaling.bgr)
