@@ -60,7 +60,7 @@ class RewriteKeywords(Loading, total=False):
 
 
 class Rewrite(Result):
-    """`tflite` is the file for the device, even if it failed its check: look at `verdict`."""
+    """`tflite` is the file for the device, even if it must not be shipped: look at `withheld`."""
 
     def __init__(
         self, outcome: Outcome, origin: Origin, options: Options, saliency: Sequence[Saliency]

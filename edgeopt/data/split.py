@@ -85,7 +85,7 @@ def split(
     rest = np.arange(len(data))
     if evaluation is None:
         size = min(verify, max(len(rest) // 2, len(rest) - samples))
-        if by_turns and size < verify and len(data) > 1:
+        if by_turns and size < verify:
             apart = partial(
                 split,
                 data,

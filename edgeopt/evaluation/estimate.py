@@ -12,7 +12,7 @@ from edgeopt.evaluation.outputs import Head
 from edgeopt.ir.node import Array
 
 # Fitted to damaged classifiers of 8 and of 1,000 classes, on their training splits.
-_SHARPENING = 3  # models are right more often than they say, most of all after label smoothing
+_SHARPENING = 2.5  # models are right more often than they say, most of all after label smoothing
 _CHANGED_INDEX = 0.6  # what a changed answer costs, where there are no probabilities to tell
 _POINTS_FOR_MOVED_MARGINS = 70  # times the square of the share by which they move
 _WORTH_OF_MARGINS = 200  # in samples

@@ -271,9 +271,9 @@ def _witnessed(result: Fidelity, estimate: float) -> Fidelity:
     # Each mask holds thousands of answers, so even a few give an interval to trust.
     is_trusted = result.samples >= rules.FEWEST_TO_PASS or result.task == "masks"
     high = result.interval[1] if result.interval and is_trusted else math.inf
-    if high <= rules.LABELS_SETTLE * result.max_drop or not rules.is_over(
-        estimate, result.max_drop
-    ):
+    settled = rules.LABELS_SETTLE * result.max_drop
+    limit = settled if result.samples >= rules.ENOUGH_SAMPLES else result.max_drop
+    if high <= settled or not rules.is_over(estimate, limit):
         return result
     why = (
         f"The outputs moved by an estimated {estimate:.2f} points of {result.metric}, over the "

@@ -17,7 +17,8 @@ FEWEST_TO_PASS = 200  # from here on a whole interval within the budget does
 ENOUGH_FOR_NOISE = 50  # every value of every output is evidence, so fewer samples do
 FEWEST_SAMPLES = 32  # fewer can vouch for nothing
 FEWEST_TO_MISS = 5
-# Labels overrule the estimate once their interval ends within this many budgets.
+# Labels overrule the estimate once their interval ends within this many budgets. Enough of them
+# also overrule an estimate that is within as many.
 LABELS_SETTLE = 1.5
 # A class has collapsed if it loses this many samples, over this percentage, and this many budgets.
 FEWEST_LOST, COLLAPSE, CLASS_BUDGETS = 3, 50.0, 10

@@ -12,6 +12,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.outcome import WITHHELD, Outcome, Report
 from edgeopt.passes.base import Context, Pass
+from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
 from edgeopt.passes.optimize.latency import search_latency
 from edgeopt.passes.recovery.recover import Recovery, apply_lossy
@@ -62,7 +63,7 @@ def _unless_selection_objects(
     outcome = finish(graph, report, options)
     if outcome.report.verdict in WITHHELD or not outcome.parts or not outcome.parts_in_file:
         return outcome
-    reference = record(runnable(outcome.original), outcome.parts.selection, options.metric)
+    reference = record(runnable(clipped(outcome.original)), outcome.parts.selection, options.metric)
     written, samples = Runner(outcome.tflite), outcome.parts_in_file.selection
     found = compare(reference, written, samples, options.max_drop, options.min_snr)
     if found.verdict == "missed":

@@ -121,11 +121,10 @@ def test_when_none_passes_it_says_so(dictate):
     assert "saw 3 of the 3 checkpoints and passed none" in " ".join(result.report["notes"])
 
 
-def test_it_stops_on_data_that_would_not_pass_the_original(dictate, monkeypatch):
-    compare = fallback.compare
-    monkeypatch.setattr(fallback, "compare", lambda *a: replace(compare(*a), verdict="unverified"))
-    dictate("unverified")
-    assert column(optimized(), "verdict") == [None, None, "unverified"]
+def test_it_stops_on_data_that_would_not_pass_the_original():
+    graph = classifier()
+    result = optimized(graph, eval_data=samples(graph, 20, seed=3))
+    assert column(result, "verdict") == [None, None, "unverified"]
 
 
 def test_checkpoints_share_the_time_for_training(dictate):
@@ -137,15 +136,15 @@ def test_checkpoints_share_the_time_for_training(dictate):
 
 def ruin_in_int8(monkeypatch, *which):
     """The trial quantizations with these numbers get a layer of zeros."""
-    quantize, calls = shortlist.quantize, iter(range(9))
+    ladder, calls = shortlist.Ladder, iter(range(9))
 
-    def ruinous(graph, method, job):
+    def ruinous(graph, job, tuned):
         weights = graph.nodes[0].weights
         if next(calls) in which:
             graph = graph.substitute({weights: weights.with_data(0 * weights.array)})
-        return quantize(graph, method, job)
+        return ladder(graph, job, tuned)
 
-    monkeypatch.setattr(shortlist, "quantize", ruinous)
+    monkeypatch.setattr(shortlist, "Ladder", ruinous)
 
 
 def test_one_that_fails_on_the_selection_samples_never_reaches_the_final_check(monkeypatch):
@@ -163,7 +162,7 @@ def test_a_doubtful_one_that_fits_goes_before_a_sure_one_that_overflows(monkeypa
 
 
 def test_a_clear_miss_on_the_selection_samples_is_not_outvoted():
-    """The final check gets only the one class that a pass leaves."""
+    """The final check gets hardly any but the one class that a pass leaves."""
 
     @lossy_pass("always-the-first", refits=True)
     def always_the_first(graph, context):
@@ -173,10 +172,11 @@ def test_a_clear_miss_on_the_selection_samples_is_not_outvoted():
     graph = classifier()
     data, others = samples(graph, 400), samples(graph, 3000, seed=3)
     said = answers(graph, others)
-    first = others[said[:, 0] > 0.9]
+    toss_ups = np.argsort(np.where(said.argmax(1) > 0, said.max(1), 1))[:12]
+    first = np.concatenate([others[said[:, 0] > 0.9], others[toss_ups]])
     keywords = {"preprocess": "-4..4", "quantize": "minmax", "max_drop": 10}
     result = edgeopt.rewrite(graph, data, eval_data=first, passes=[always_the_first], **keywords)
-    assert result.report["accuracy"]["agreement"] == 100
+    assert result.report["accuracy"]["verdict"] == "passed"
     assert result.verdict == "missed" and "selection samples" in result.report["reason"]
 
 

@@ -18,6 +18,11 @@ def broken_limits(fidelity: Fidelity, share: float, margin_db: float = _MARGIN_D
         broken.append(f"It loses {fidelity.drop:.2f} points, over the limit of {allowed:.2f}.")
     if changed > (most := allowed / _POINTS_FOR_A_PERCENT_CHANGED):
         broken.append(f"It changes {changed:.2f}% of the answers, over the limit of {most:.2f}%.")
+    if fidelity.estimate is not None and fidelity.estimate > fidelity.max_drop and not broken:
+        broken.append(
+            f"It loses an estimated {fidelity.estimate:.2f} points, over the limit of "
+            f"{fidelity.max_drop:.2f}."
+        )
     broken += [
         f"Output {output.name} has a signal-to-noise ratio of {output.snr_db:.1f} dB, under the "
         f"limit of {output.floor_db + margin_db:g} dB."

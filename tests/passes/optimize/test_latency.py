@@ -21,7 +21,7 @@ def no_training(monkeypatch):
 
 def test_it_fits_the_cache_first_and_keeps_the_starting_model():
     graph = wide(copies=8)
-    search = search_latency(graph, with_cache(graph, 24_000))
+    search = search_latency(graph, with_cache(graph, 24_000), Recovery(min_snr=15))
     start, fitted, *_ = search.kept
     assert (start.fits, fitted.fits) == (False, True)
     assert fitted.change == "prune-channels until it fits"
