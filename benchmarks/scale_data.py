@@ -56,9 +56,7 @@ def measure_folder(root):
 
     def read_parts():
         parts = split(data)
-        return sum(
-            1 for part in (parts.calibration, parts.selection, parts.verification) for _ in part
-        )
+        return sum(1 for part in (parts.calibration, parts.validation, parts.test) for _ in part)
 
     _, drawing = timed(read_parts)
     rewrite_peak = peak_megabytes()

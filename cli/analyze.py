@@ -47,7 +47,7 @@ def analyze(
     cached and streamed bytes. Several models are judged as compiled together, sharing one cache.
     """
     from edgeopt.api import analyzing
-    from edgeopt.api.files import write_file
+    from edgeopt.bundle.files import write_file
     from edgeopt.report.terminal import show_analysis
     from edgeopt.report.words import check_result
 

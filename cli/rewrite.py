@@ -120,7 +120,7 @@ def rewrite(
     float.
     """
     from edgeopt.api import rewriting
-    from edgeopt.api.files import prepare_folder
+    from edgeopt.bundle.files import prepare_folder
     from edgeopt.targets.edgetpu.compiler import find_compiler
 
     # These mistakes should not wait for the end of a long run.

@@ -12,7 +12,7 @@ from edgeopt.ir.node import Shape, Value
 
 if TYPE_CHECKING:
     from edgeopt.data.balance import ClassMix
-    from edgeopt.data.split import Parts
+    from edgeopt.data.split import Splits
     from edgeopt.evaluation.fidelity import Fidelity
     from edgeopt.passes.quantize.ladder import Climb
     from edgeopt.passes.quantize.sensitivity import LayerSensitivity
@@ -22,7 +22,7 @@ WITHHELD = ("unverified", "missed")  # such a file does not get the plain name
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorSpec:
     """An input or output of the written file: it stands for scale * (q - zero_point)."""
 
     name: str
@@ -32,10 +32,10 @@ class Port:
     zero_point: int | None
 
     @staticmethod
-    def of(value: Value) -> Port:
+    def of(value: Value) -> TensorSpec:
         quant = value.quant
         steps = (quant.scale[0], quant.zero_point[0]) if quant else (None, None)
-        return Port(value.name, value.shape, value.dtype.name, *steps)
+        return TensorSpec(value.name, value.shape, value.dtype.name, *steps)
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ class Report:
     accuracy: Fidelity | None = None
     held_out: bool = False  # otherwise the accuracy is from samples that training may have seen
     sensitivity: list[LayerSensitivity] = field(default_factory=list)
-    inputs: list[Port] = field(default_factory=list)
-    outputs: list[Port] = field(default_factory=list)
+    inputs: list[TensorSpec] = field(default_factory=list)
+    outputs: list[TensorSpec] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def list_pass(self, name: str, layers: Iterable[str], lossy: bool) -> None:
@@ -101,5 +101,5 @@ class Outcome:
     # Both canonical and with the original's input, which is how the samples come too.
     original: Graph
     rewritten: Graph  # after the passes that were asked for
-    parts: Parts | None = None
-    parts_in_file: Parts | None = None  # the same samples, as the written file takes them
+    parts: Splits | None = None
+    parts_in_file: Splits | None = None  # the same samples, as the written file takes them

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from edgeopt.analysis.findings import Prediction
 from edgeopt.analysis.prediction import predict_together, with_compiler_figures
-from edgeopt.api.files import alone_in, write_files
-from edgeopt.api.folder import compiled_files, set_aside
+from edgeopt.bundle.files import alone_in, write_files
+from edgeopt.bundle.folder import compiled_files, set_aside
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.load import load_model
 from edgeopt.progress import say

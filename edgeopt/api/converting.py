@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Unpack
 
-from edgeopt.api.files import StrPath, write_file
-from edgeopt.api.folder import describe
 from edgeopt.api.result import Loading, Result, keras_file, load
+from edgeopt.bundle.files import StrPath, write_file
+from edgeopt.bundle.folder import describe
 from edgeopt.errors import EdgeoptError, ModelError
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeopt.api.files import write_files
-from edgeopt.api.folder import set_aside
 from edgeopt.api.rewriting import Rewrite, rewrite
+from edgeopt.bundle.files import write_files
+from edgeopt.bundle.folder import set_aside
 from edgeopt.demo import shapes
 from edgeopt.progress import say
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import starmap
 from typing import Any, Unpack
 
-from edgeopt.api.files import StrPath
 from edgeopt.api.result import Loading, Result, load_several
+from edgeopt.bundle.files import StrPath
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError

@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from edgeopt.api.files import StrPath, safe_stem, write_files
+from edgeopt.bundle.files import StrPath, safe_stem, write_files
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.load import CustomObjects, load_model, takes_weights
 from edgeopt.formats.shapes import InputShapes
 from edgeopt.ir.graph import Graph
-from edgeopt.outcome import Port
+from edgeopt.outcome import TensorSpec
 from edgeopt.report.document import Json, document
 from edgeopt.scratch import scratch_folder
 
@@ -54,8 +54,8 @@ class Result:
             "model",
             model=graph.source.name,
             source=self.origin.source,
-            inputs=[Port.of(value) for value in graph.inputs],
-            outputs=[Port.of(value) for value in graph.outputs],
+            inputs=[TensorSpec.of(value) for value in graph.inputs],
+            outputs=[TensorSpec.of(value) for value in graph.outputs],
             notes=graph.source.notes,
         )
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from edgeopt import progress
 from edgeopt.api.compiling import Compiler, compile_files
-from edgeopt.api.files import Moves, StrPath, alone_in, safe_stem, write_files
-from edgeopt.api.folder import PAGE, REPORT, describe, is_usable, make_way, mark_of
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
 from edgeopt.api.vitis import handover
+from edgeopt.bundle.files import Moves, StrPath, alone_in, safe_stem, write_files
+from edgeopt.bundle.folder import PAGE, REPORT, describe, is_usable, make_way, mark_of
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.keras.writer import to_keras
 from edgeopt.formats.tflite.reader import read_tflite
@@ -216,8 +216,7 @@ def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
 
     assert outcome.parts and outcome.parts_in_file
     before, after = (
-        (parts.verification or parts.calibration)
-        for parts in (outcome.parts, outcome.parts_in_file)
+        (parts.test or parts.calibration) for parts in (outcome.parts, outcome.parts_in_file)
     )
     if not any(before.layouts):
         outcome.report.notes.append("There are no saliency maps: the input is not an image.")

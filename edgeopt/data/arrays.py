@@ -20,8 +20,8 @@ from edgeopt.data.source import (
     HELD_OUT_NAMES,
     TRAINING_NAMES,
     Column,
-    Signature,
-    Source,
+    ModelShapes,
+    SampleSource,
     listed,
     spread,
 )
@@ -37,7 +37,7 @@ PROBED = 32
 Reader = Callable[[int], Array]
 
 
-def inputs_and_target(item: Any, signature: Signature) -> tuple[list[Any], Any]:
+def inputs_and_target(item: Any, signature: ModelShapes) -> tuple[list[Any], Any]:
     """Take apart x, (x, y), (x, y, weights) or a dict, where x may hold several inputs."""
     count = len(signature.inputs)
     if isinstance(item, Mapping):
@@ -75,8 +75,8 @@ def is_batch(array: Array, shape: Shape) -> bool:
 
 
 def from_arrays(
-    item: Any, signature: Signature, classes: ClassList, ignore: int | None, held_out: Any = None
-) -> Source:
+    item: Any, signature: ModelShapes, classes: ClassList, ignore: int | None, held_out: Any = None
+) -> SampleSource:
     first = _batches(item, signature)
     second = [array[:0] for array in first] if held_out is None else _batches(held_out, signature)
     size, length = len(first[0]), len(first[0]) + len(second[0])
@@ -88,7 +88,7 @@ def from_arrays(
     return replace(source, held_out=np.arange(length) >= size if 0 < size < length else None)
 
 
-def _batches(item: Any, signature: Signature) -> list[Array]:
+def _batches(item: Any, signature: ModelShapes) -> list[Array]:
     """An array of all samples for each input, and one for the targets if there are any."""
     inputs, target = inputs_and_target(item, signature)
     arrays = [as_array(x) for x in inputs]
@@ -103,13 +103,17 @@ def _batches(item: Any, signature: Signature) -> list[Array]:
 
 
 def from_readers(
-    readers: list[Reader], length: int, signature: Signature, classes: ClassList, ignore: int | None
-) -> Source:
+    readers: list[Reader],
+    length: int,
+    signature: ModelShapes,
+    classes: ClassList,
+    ignore: int | None,
+) -> SampleSource:
     """A source from a reader for each input, and perhaps one more for the targets."""
     if not length:
         raise DataError("The data is empty: it holds no sample.")
     inputs = tuple(_input(read, length, shape) for read, shape in zip(readers, signature.inputs))
-    source = Source(inputs, classes=classes.names)
+    source = SampleSource(inputs, classes=classes.names)
     if len(readers) == len(inputs):
         return source
 
@@ -142,7 +146,9 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def from_file(path: Path, signature: Signature, classes: ClassList, ignore: int | None) -> Source:
+def from_file(
+    path: Path, signature: ModelShapes, classes: ClassList, ignore: int | None
+) -> SampleSource:
     """A .npy or .npz file, mapped rather than read."""
     with reading(path):
         if path.suffix.lower() == ".npy":
@@ -183,7 +189,7 @@ def _parts(keys: list[str]) -> list[dict[str, str]]:
     return [part for part in found if part] or [{key: key for key in keys}]
 
 
-def _by_name(item: Mapping[str, Any], signature: Signature) -> tuple[list[Any], Any]:
+def _by_name(item: Mapping[str, Any], signature: ModelShapes) -> tuple[list[Any], Any]:
     count = len(signature.inputs)
     lowered = {str(key).lower(): key for key in item}
     # A converter turns the input "image" into "serving_default_image:0".
@@ -224,7 +230,7 @@ def _as_bytes(array: Array) -> Array:
     return array.astype(np.uint8)
 
 
-def _labels(targets: Array, signature: Signature) -> list[str]:
+def _labels(targets: Array, signature: ModelShapes) -> list[str]:
     """The targets as class labels; none if they are measurements or several labels a sample."""
     if targets.dtype.kind in "US":
         return list(targets.astype(str).tolist()) if targets.ndim == 1 else []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeopt.data.source import Signature, listed
+from edgeopt.data.source import ModelShapes, listed
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 
@@ -82,7 +82,7 @@ def find_classes(*folders: Path) -> ClassList:
 
 
 def number_labels(
-    labels: Sequence[str], given: ClassList, signature: Signature, *, numbers_are_indices: bool
+    labels: Sequence[str], given: ClassList, signature: ModelShapes, *, numbers_are_indices: bool
 ) -> tuple[Array, tuple[str, ...]]:
     """Each label's class index, and the class names.
 

@@ -16,7 +16,7 @@ from edgeopt.data import steps
 from edgeopt.data.layout import Layout, first_image
 from edgeopt.data.masks import map_layout
 from edgeopt.data.preprocess import Preprocess
-from edgeopt.data.source import Kind, Picture, Signature, Source
+from edgeopt.data.source import Kind, ModelShapes, Picture, SampleSource
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 from edgeopt.options import TaskName
@@ -56,8 +56,8 @@ class PixelCache:
 class Dataset(Sequence[Sample]):
     """Views made by `subset` and `with_preprocess` are cheap, and share one cache."""
 
-    source: Source
-    signature: Signature
+    source: SampleSource
+    signature: ModelShapes
     indices: Array  # into the source
     stored_as_pixels: tuple[bool, ...]  # for each input; otherwise as the model takes it
     preprocessing: ForEachInput  # None: plain pixels, and float arrays as they stand
@@ -67,7 +67,7 @@ class Dataset(Sequence[Sample]):
     cache: PixelCache = field(default_factory=PixelCache)
 
     @staticmethod
-    def of(source: Source, signature: Signature) -> Dataset:
+    def of(source: SampleSource, signature: ModelShapes) -> Dataset:
         pixels = tuple(isinstance(column.read(0), Picture) for column in source.inputs)
         plain = (None,) * len(pixels)
         data = Dataset(source, signature, np.arange(source.inputs[0].length), pixels, plain, plain)

@@ -9,7 +9,7 @@ from edgeopt.data.classes import CLASS_FILES
 from edgeopt.data.files import stem
 from edgeopt.data.listing import Listing, walk
 from edgeopt.data.masks import map_layout
-from edgeopt.data.source import HELD_OUT_NAMES, TRAINING_NAMES, Signature, listed
+from edgeopt.data.source import HELD_OUT_NAMES, TRAINING_NAMES, ModelShapes, listed
 from edgeopt.errors import DataError
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "jpegimages", "volumes")
@@ -22,7 +22,7 @@ _IMAGE_ENDING = re.compile(r"[-_. ](0000|image|img)$", re.IGNORECASE)
 _ROLE_PREFIX = re.compile(r"(^|/)(image|img|volume|mask|label|segmentation|seg|gt)[-_ ]?(?=\d)")
 
 
-def list_folder(root: Path, signature: Signature) -> tuple[Listing, list[Path]]:
+def list_folder(root: Path, signature: ModelShapes) -> tuple[Listing, list[Path]]:
     """What the folder holds, and the folders in which its class list may be."""
     files, others = walk(root)
     others = [name for name in others if name.rpartition("/")[2].lower() not in CLASS_FILES]

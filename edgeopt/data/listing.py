@@ -13,7 +13,7 @@ import numpy as np
 from edgeopt.data.classes import ClassList, number_labels
 from edgeopt.data.files import Files, is_sample, is_volume, stem
 from edgeopt.data.masks import with_masks
-from edgeopt.data.source import Column, Signature, Source
+from edgeopt.data.source import Column, ModelShapes, SampleSource
 from edgeopt.errors import DataError
 
 _PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|sub|case|volume|vol)[-_ ]?\d+", re.IGNORECASE)
@@ -35,7 +35,9 @@ class Listing:
     numbers_are_indices: bool = True
     classes: tuple[str, ...] = ()  # where the listing itself gives their order
 
-    def to_source(self, signature: Signature, classes: ClassList, ignore: int | None) -> Source:
+    def to_source(
+        self, signature: ModelShapes, classes: ClassList, ignore: int | None
+    ) -> SampleSource:
         if len(self.inputs) != len(signature.inputs):
             raise DataError(
                 f"The model has {len(signature.inputs)} inputs, and the data gives "
@@ -62,7 +64,7 @@ class Listing:
                 "Volumes are cut along their third axis, as stored. Each one's own range becomes "
                 "0..255, unless --preprocess gives window=, stretch or saturate."
             )
-        source = Source(
+        source = SampleSource(
             tuple(f.as_inputs(shape) for f, shape in zip(files, signature.inputs)),
             classes=classes.names,
             groups=groups if groups.max() + 1 < len(groups) else None,

@@ -17,7 +17,7 @@ from edgeopt.data.dataset import Dataset
 from edgeopt.data.files import is_sample
 from edgeopt.data.folders import list_folder
 from edgeopt.data.listing import Listing
-from edgeopt.data.source import Signature, Source
+from edgeopt.data.source import ModelShapes, SampleSource
 from edgeopt.data.streams import from_stream
 from edgeopt.data.tables import TABLE_SUFFIXES, list_table
 from edgeopt.errors import DataError
@@ -37,7 +37,7 @@ def open_data(
     The shapes include the batch axis. Those of the outputs settle how masks and numeric labels
     are read. `classes` gives the names in output order, or a labels.txt that does.
     """
-    signature = Signature(
+    signature = ModelShapes(
         tuple(tuple(shape[1:]) for shape in input_shapes),
         tuple(tuple(shape[1:]) for shape in output_shapes),
         tuple(input_names),
@@ -54,7 +54,9 @@ def open_data(
         raise DataError(f"Cannot read the data: {error}.") from error
 
 
-def _open(source: Any, signature: Signature, given: ClassList, ignore: int | None) -> Source:
+def _open(
+    source: Any, signature: ModelShapes, given: ClassList, ignore: int | None
+) -> SampleSource:
     if _is_path(source):
         return _open_path(Path(source).expanduser(), signature, given, ignore)
     if callable(source) and not isinstance(source, Iterable):
@@ -70,7 +72,9 @@ def _open(source: Any, signature: Signature, given: ClassList, ignore: int | Non
     return from_stream(source, signature, given, ignore)
 
 
-def _open_path(path: Path, signature: Signature, given: ClassList, ignore: int | None) -> Source:
+def _open_path(
+    path: Path, signature: ModelShapes, given: ClassList, ignore: int | None
+) -> SampleSource:
     suffix = path.suffix.lower()
     homes = [path.parent]
     if path.is_dir():
@@ -115,12 +119,12 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _is_ragged(inputs: Any, signature: Signature) -> bool:
+def _is_ragged(inputs: Any, signature: ModelShapes) -> bool:
     """A list with an entry for each sample, which may differ in size, not one for each input."""
     return isinstance(inputs, list) and len(signature.inputs) == 1 and len(inputs) > 1
 
 
-def _is_arrays(source: Any, signature: Signature) -> bool:
+def _is_arrays(source: Any, signature: ModelShapes) -> bool:
     """Whole arrays, rather than something that yields samples or batches."""
     if isinstance(source, list):
         if not 1 < len(source) <= len(signature.inputs) + 1 or not all(map(_is_array, source)):

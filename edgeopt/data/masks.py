@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeopt.data.classes import ClassList
 from edgeopt.data.layout import Layout, first_image
-from edgeopt.data.source import Column, Signature, Source, listed, spread
+from edgeopt.data.source import Column, ModelShapes, SampleSource, listed, spread
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 
@@ -21,7 +21,7 @@ _UNKNOWN = -2
 _COLOUR = 1 << 24  # marks a code that holds red, green and blue, not a plain value
 
 
-def map_layout(signature: Signature) -> Layout | None:
+def map_layout(signature: ModelShapes) -> Layout | None:
     """The finest of the model's outputs that could be a mask."""
     image = first_image(signature.inputs)
     layouts = filter(None, (Layout.of_map(shape, image) for shape in signature.outputs))
@@ -29,8 +29,12 @@ def map_layout(signature: Signature) -> Layout | None:
 
 
 def with_masks(
-    source: Source, stored: Column, given: ClassList, signature: Signature, ignore: int | None
-) -> Source:
+    source: SampleSource,
+    stored: Column,
+    given: ClassList,
+    signature: ModelShapes,
+    ignore: int | None,
+) -> SampleSource:
     """The source with masks that read as class indices, and IGNORED."""
     layout = map_layout(signature)
     # A map without a channel axis may hold class indices, of any number of classes.

@@ -40,7 +40,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Signature:
+class ModelShapes:
     """What the data has to suit. Shapes have no batch axis."""
 
     inputs: tuple[Shape, ...]
@@ -54,7 +54,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Source:
+class SampleSource:
     inputs: tuple[Column, ...]
     kind: Kind = "unlabelled"
     targets: Column | None = None

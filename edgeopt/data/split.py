@@ -22,28 +22,28 @@ OTHERS_TO_CHECK, MOST_TO_CHECK = 20, 5000
 class Turns:
     """How samples that all calibrate the file can check it too."""
 
-    halves: tuple[Array, Array]  # positions among the verification samples; no patient is in both
-    apart: Callable[[], Parts]  # the usual division, for a model that has to be trained
+    halves: tuple[Array, Array]  # positions among the test samples; no patient is in both
+    apart: Callable[[], Splits]  # the usual division, for a model that has to be trained
 
 
 @dataclass(frozen=True)
-class Parts:
-    """Selection and verification share no sample, and no patient, with any other part.
+class Splits:
+    """Validation and test share no sample, and no patient, with any other part.
 
     With `turns`, every part is drawn from all the samples.
     """
 
     calibration: Dataset
-    selection: Dataset  # for choosing between candidates
-    verification: Dataset  # for the final figure only
+    validation: Dataset  # for choosing between candidates
+    test: Dataset  # for the final figure only
     training: Dataset  # all the rest, calibration included: it may hold every rare sample
     mix: ClassMix
-    held_out: bool  # verification came from separate data, so training never saw it
+    held_out: bool  # test came from separate data, so training never saw it
     notes: list[str]
     turns: Turns | None = None
 
-    def with_preprocess(self, preprocess: ForEachInput) -> Parts:
-        names = ("calibration", "selection", "verification", "training")
+    def with_preprocess(self, preprocess: ForEachInput) -> Splits:
+        names = ("calibration", "validation", "test", "training")
         views = {name: getattr(self, name).with_preprocess(preprocess) for name in names}
         return replace(self, **views)
 
@@ -59,10 +59,10 @@ def split(
     evaluation: Dataset | None = None,
     predict: Predict | None = None,
     by_turns: bool = False,
-) -> Parts:
+) -> Splits:
     """Draw `samples` to calibrate on, `select` to choose with and `verify` for the final figure.
 
-    Short data gives up to half of itself to verification, and more once calibration is served;
+    Short data gives up to half of itself to test, and more once calibration is served;
     `by_turns`, all of it serves for everything.
     All of `evaluation`, or else of the data's own val/ part, takes the place of that draw.
     A part is empty only when there are fewer samples than parts.
@@ -99,13 +99,13 @@ def split(
             _, half = _take(data, rest, groups, len(rest) // 2, rng)
             turns = Turns((half, np.setdiff1d(rest, half)), apart)
             calibration, mix = draw(data, samples, balance, rng, predict)
-            selection = data.subset(rng.permutation(rest)[:select])
-            return Parts(calibration, selection, data, data, mix, False, notes, turns)
+            validation = data.subset(rng.permutation(rest)[:select])
+            return Splits(calibration, validation, data, data, mix, False, notes, turns)
         size = size and max(size, min(_to_hold_rare_classes(data), len(rest) // 2))
         taken, rest = _take(data, rest, groups, size, rng)
-        verification = data.subset(taken)
+        test = data.subset(taken)
     else:
-        verification = evaluation.for_evaluation()
+        test = evaluation.for_evaluation()
     spare = len(rest) - 3 * samples  # a balanced draw needs more to choose from than it takes
     size = min(select, max(len(rest) // 4, spare, min(1, len(rest) - 1)))
     taken, rest = _take(data, rest, groups, size, rng)
@@ -114,14 +114,14 @@ def split(
     if len(calibration) < samples:
         notes.append(f"The data left {len(calibration)} samples to calibrate on, not {samples}.")
     held_out = evaluation is not None
-    return Parts(calibration, data.subset(taken), verification, training, mix, held_out, notes)
+    return Splits(calibration, data.subset(taken), test, training, mix, held_out, notes)
 
 
-def undivided(data: Dataset, evaluation: Dataset | None) -> Parts:
+def undivided(data: Dataset, evaluation: Dataset | None) -> Splits:
     """For samples that were made to calibrate on, and can judge nothing."""
     calibration, mix = draw(data, len(data), 0, np.random.default_rng(0))
-    verification = data[:0] if evaluation is None else evaluation.for_evaluation()
-    return Parts(calibration, data[:0], verification, data, mix, evaluation is not None, [])
+    test = data[:0] if evaluation is None else evaluation.for_evaluation()
+    return Splits(calibration, data[:0], test, data, mix, evaluation is not None, [])
 
 
 def _to_hold_rare_classes(data: Dataset) -> int:

@@ -14,7 +14,7 @@ from PIL import Image
 from edgeopt.data.arrays import Reader, as_array, from_readers, inputs_and_target, is_batch
 from edgeopt.data.classes import ClassList
 from edgeopt.data.files import picture_of
-from edgeopt.data.source import Signature, Source, Spool
+from edgeopt.data.source import ModelShapes, SampleSource, Spool
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 from edgeopt.progress import track
@@ -26,8 +26,8 @@ REPEATS_THAT_END_IT = 256
 
 
 def from_stream(
-    items: Iterable[Any], signature: Signature, classes: ClassList, ignore: int | None
-) -> Source:
+    items: Iterable[Any], signature: ModelShapes, classes: ClassList, ignore: int | None
+) -> SampleSource:
     """Go through the items once, and keep their samples on disk."""
     batches = _length(items)
     spools: list[Spool] = []
@@ -65,7 +65,7 @@ def _length(items: Iterable[Any]) -> int | None:
         return None
 
 
-def _samples(items: Iterable[Any], signature: Signature) -> Iterator[list[Array]]:
+def _samples(items: Iterable[Any], signature: ModelShapes) -> Iterator[list[Array]]:
     """Each sample's inputs and target, whether the items are samples or batches."""
     for item in items:
         inputs, target = inputs_and_target(item, signature)

@@ -14,7 +14,7 @@ import numpy as np
 from edgeopt.data.classes import read_text, spelling
 from edgeopt.data.files import is_sample, stem
 from edgeopt.data.listing import Listing, walk
-from edgeopt.data.source import HELD_OUT_NAMES, TRAINING_NAMES, Signature, listed
+from edgeopt.data.source import HELD_OUT_NAMES, TRAINING_NAMES, ModelShapes, listed
 from edgeopt.errors import DataError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -55,7 +55,7 @@ class _Finder:
         return index
 
 
-def list_table(path: Path, signature: Signature) -> Listing:
+def list_table(path: Path, signature: ModelShapes) -> Listing:
     finder = _Finder(path.parent)
     headings, rows = _read_rows(path, finder)
     filled = [i for i in range(len(headings)) if any(cells[i] for _, cells in rows)]
@@ -172,7 +172,7 @@ def _add_targets(
     rows: list[Row],
     columns: list[int],
     headings: list[str],
-    signature: Signature,
+    signature: ModelShapes,
 ) -> None:
     """One column of labels or measurements, or a column of 0 and 1 for each class."""
     names = [headings[i] or f"column {i + 1}" for i in columns]

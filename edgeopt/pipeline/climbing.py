@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeopt.data.split import Parts, Turns
+from edgeopt.data.split import Splits, Turns
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.evaluation.verdict import BEST_FIRST
@@ -18,7 +18,7 @@ from edgeopt.options import Options
 from edgeopt.outcome import WITHHELD
 from edgeopt.passes.quantize.ladder import Climb, Job, Ladder, Rung
 from edgeopt.passes.quantize.plan import Scheme
-from edgeopt.passes.quantize.tuned import Setting
+from edgeopt.passes.quantize.tuned import QuantConfig
 from edgeopt.pipeline.checking import Check, guarded
 from edgeopt.preprocessing.folding import Folding
 from edgeopt.progress import say
@@ -30,8 +30,8 @@ _FINETUNE_SHARE = 0.4  # of the time, when qat may follow
 @dataclass(frozen=True)
 class Quantized:
     method: str
-    parts: Parts  # as the original takes them
-    setting: Setting
+    parts: Splits  # as the original takes them
+    setting: QuantConfig
     graph: Graph
     content: bytes
     fidelity: Fidelity
@@ -48,7 +48,7 @@ class Climber:
         self._rungs: list[Rung] = []
         self.files_checked = 0
 
-    def climb(self, parts: Parts) -> tuple[Quantized, Climb]:
+    def climb(self, parts: Splits) -> tuple[Quantized, Climb]:
         options, started = self._options, time.monotonic()
         ladder = self._ladder(parts)
         name = "minmax" if options.quantize == "minmax" else "tuned"
@@ -65,7 +65,7 @@ class Climber:
             best = self._with_training(best, ladder)
         return best, Climb(best.method, self._rungs, ladder.steps)
 
-    def _ladder(self, parts: Parts) -> Ladder:
+    def _ladder(self, parts: Splits) -> Ladder:
         options, folding = self._options, self._folding
         scheme = Scheme(get_target(options.target), folding.scales)
         in_file = parts.with_preprocess(folding.preprocessing(parts.calibration))
@@ -74,7 +74,7 @@ class Climber:
 
     def _by_turns(self, found: Quantized, ladder: Ladder, turns: Turns) -> Quantized:
         """The file has seen the samples that checked it, so its recipe is checked without them."""
-        calibrator, data = ladder.calibrator, found.parts.verification
+        calibrator, data = ladder.calibrator, found.parts.test
         files = []
         for half in turns.halves:
             others = np.flatnonzero(~np.isin(calibrator.samples.indices, data.indices[half]))
@@ -88,7 +88,7 @@ class Climber:
         parts, turns, check = best.parts, best.parts.turns, self._check
         if turns:  # samples that train cannot check by turns
             parts = turns.apart()
-            ladder, check = self._ladder(parts), check.on(parts.verification)
+            ladder, check = self._ladder(parts), check.on(parts.test)
         deadline = time.monotonic() + self._options.time_budget
         for name, share in (("finetune", _FINETUNE_SHARE), ("qat", 1.0)):
             say(f"{best.method} does not pass. {best.fidelity.reason} Trying {name}.")
@@ -116,7 +116,7 @@ class Climber:
         return setting is not None
 
     def _checked(
-        self, name: str, setting: Setting, parts: Parts, check: Check | None = None
+        self, name: str, setting: QuantConfig, parts: Splits, check: Check | None = None
     ) -> Quantized:
         graph = setting.quantized()
         content = write_tflite(with_updated_metadata(graph, bool(self._folding.scales)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
-from edgeopt.data.split import Parts
+from edgeopt.data.split import Splits
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.outcome import WITHHELD, Outcome, Report
@@ -34,13 +34,13 @@ _LEAST_TRAINING = 0.1  # of the time budget; less would go on setting the traini
 
 
 def hand_over(
-    search: Search, parts: Parts, options: Options, report: Report, finish: Finish
+    search: Search, parts: Splits, options: Options, report: Report, finish: Finish
 ) -> Outcome:
     return _Fallback(search, parts, options).run(report, finish)
 
 
 class _Fallback:
-    def __init__(self, search: Search, parts: Parts, options: Options) -> None:
+    def __init__(self, search: Search, parts: Splits, options: Options) -> None:
         self.search, self.parts, self.options = search, parts, options
         original = runnable(clipped(search.coach.original))
         job = Job(Scheme(search.target), original, parts, options.min_snr, options.seed)

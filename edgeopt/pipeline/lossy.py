@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from edgeopt.data.split import Parts
+from edgeopt.data.split import Splits
 from edgeopt.evaluation.fidelity import compare
 from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
@@ -24,7 +24,7 @@ from edgeopt.targets.catalog import get_target
 def with_lossy_passes(
     original: Graph,
     lossy: Sequence[Pass],
-    parts: Parts | None,
+    parts: Splits | None,
     options: Options,
     report: Report,
     finish: Finish,
@@ -32,7 +32,7 @@ def with_lossy_passes(
     data = parts.training if parts else None
     context = Context(get_target(options.target), data, options.seed, link=options.link)
     recovery = Recovery(
-        held_out=parts.selection if parts else None,
+        held_out=parts.validation if parts else None,
         max_drop=options.max_drop,
         seconds=options.time_budget,
         loss=options.loss,
@@ -63,8 +63,10 @@ def _unless_selection_objects(
     outcome = finish(graph, report, options)
     if outcome.report.verdict in WITHHELD or not outcome.parts or not outcome.parts_in_file:
         return outcome
-    reference = record(runnable(clipped(outcome.original)), outcome.parts.selection, options.metric)
-    written, samples = Runner(outcome.tflite), outcome.parts_in_file.selection
+    reference = record(
+        runnable(clipped(outcome.original)), outcome.parts.validation, options.metric
+    )
+    written, samples = Runner(outcome.tflite), outcome.parts_in_file.validation
     found = compare(reference, written, samples, options.max_drop, options.min_snr)
     if found.verdict == "missed":
         outcome.report.verdict = "missed"

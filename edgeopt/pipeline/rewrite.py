@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from edgeopt.analysis.prediction import predict
 from edgeopt.data.source import listed
-from edgeopt.data.split import Parts
+from edgeopt.data.split import Splits
 from edgeopt.errors import EdgeoptError
 from edgeopt.evaluation.branches import branches, split_outputs
 from edgeopt.evaluation.fidelity import Fidelity
@@ -19,7 +19,7 @@ from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD, Calibration, Outcome, Port, Preprocessing, Report
+from edgeopt.outcome import WITHHELD, Calibration, Outcome, Preprocessing, Report, TensorSpec
 from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.learned_ranges import clipped
@@ -31,7 +31,7 @@ from edgeopt.passes.lower import (
     runnable,
 )
 from edgeopt.passes.quantize.sensitivity import sensitivity
-from edgeopt.passes.quantize.tuned import Setting
+from edgeopt.passes.quantize.tuned import QuantConfig
 from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.climbing import Climber, Quantized
 from edgeopt.pipeline.samples import Samples, gather
@@ -103,8 +103,8 @@ class _Rewrite:
         elif final.is_quantized or report.quantization:
             report.form = "int8"
         report.after = predict(final, self.target)
-        report.inputs = [Port.of(value) for value in final.inputs]
-        report.outputs = [Port.of(value) for value in final.outputs]
+        report.inputs = [TensorSpec.of(value) for value in final.inputs]
+        report.outputs = [TensorSpec.of(value) for value in final.outputs]
         return Outcome(report, content, self.original, rewritten, parts, parts_in_file)
 
     def _refuse_what_cannot_work(self) -> None:
@@ -143,13 +143,13 @@ class _Rewrite:
 
     def _check(self, samples: Samples) -> Check:
         parts = samples.parts
-        data = parts.calibration if self._is_made_up(parts) else parts.verification
+        data = parts.calibration if self._is_made_up(parts) else parts.test
         return Check(self.reference, data, samples.choice, self.options)
 
-    def _is_made_up(self, parts: Parts) -> bool:
+    def _is_made_up(self, parts: Splits) -> bool:
         return self.options.is_synthetic and not parts.held_out
 
-    def _quantize(self, graph: Graph, samples: Samples) -> tuple[Quantized, Parts]:
+    def _quantize(self, graph: Graph, samples: Samples) -> tuple[Quantized, Splits]:
         """Also gives the data as the int8 file takes it."""
         report, options, folding = self.report, self.options, Folding(samples.choice)
         is_changed = folding.graph(self.original) is not self.original
@@ -192,7 +192,7 @@ class _Rewrite:
         choice, is_folded = samples.choice, bool(folding and folding.in_graph)
         self.report.preprocessing = Preprocessing(choice.option, choice.reason, is_folded, steps)
 
-    def _judge(self, found: Fidelity, parts: Parts) -> None:
+    def _judge(self, found: Fidelity, parts: Splits) -> None:
         report = self.report
         # Synthetic images cannot pass a model, but one that fails even on them is not handed over.
         if self._is_made_up(parts) and found.verdict != "missed":
@@ -204,7 +204,7 @@ class _Rewrite:
         report.accuracy, report.held_out = found, parts.held_out
         report.verdict, report.reason = found.verdict, found.reason
 
-    def _explain(self, setting: Setting, parts: Parts) -> None:
+    def _explain(self, setting: QuantConfig, parts: Splits) -> None:
         """Say where the loss comes from."""
         report = self.report
         missed = report.verdict == "missed"
@@ -228,7 +228,7 @@ class _Rewrite:
         return rewritten.graph
 
 
-def _beyond_pixels(setting: Setting) -> Iterator[str]:
+def _beyond_pixels(setting: QuantConfig) -> Iterator[str]:
     """Float arrays can pass for pixels, though a few go further: the brightest lesions, say."""
     for name, scale in setting.plan.scheme.pixels.items():
         low, high = (x / scale.scale[0] + scale.zero_point[0] for x in setting.seen[name].range())
@@ -240,7 +240,7 @@ def _beyond_pixels(setting: Setting) -> Iterator[str]:
             )
 
 
-def _about_the_host(setting: Setting) -> Iterator[str]:
+def _about_the_host(setting: QuantConfig) -> Iterator[str]:
     for value in setting.graph.outputs:
         if value.name in setting.plan.scheme.on_host:
             yield (
@@ -249,7 +249,7 @@ def _about_the_host(setting: Setting) -> Iterator[str]:
             )
 
 
-def _unseen_classes(found: Fidelity, parts: Parts) -> Iterator[str]:
+def _unseen_classes(found: Fidelity, parts: Splits) -> Iterator[str]:
     mix, unchecked = parts.mix, found.unseen_classes
     uncalibrated = [name for name, share in zip(mix.classes, mix.after) if not share]
     if not set(unchecked) <= set(mix.classes):  # the labels are not the model's classes

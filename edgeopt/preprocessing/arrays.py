@@ -22,7 +22,7 @@ _EACH_BY_ITSELF = 0.95
 
 
 @dataclass(frozen=True)
-class Origin:
+class Recovered:
     scaling: Preprocess
     proof: str | None  # without one, the scaling is only one that could have made them
 
@@ -50,17 +50,17 @@ class FloatImages:
                 "give the pixels as uint8."
             )
 
-    def origin(self, presets: Sequence[Preprocess]) -> Origin:
+    def origin(self, presets: Sequence[Preprocess]) -> Recovered:
         fitting = sorted((p for p in presets if self._fit(p, 0.5)), key=lambda p: -p.std[0])
         for scaling in (*fitting, *self._spanning()):
             if self._are_whole(scaling):
-                return Origin(scaling, "The float arrays are whole pixels under this scaling")
+                return Recovered(scaling, "The float arrays are whole pixels under this scaling")
         for scaling in fitting:
             if self._reach_both_ends(scaling):
-                return Origin(
+                return Recovered(
                     scaling, "The float arrays run from this scaling's black to its white"
                 )
-        return Origin(next(iter(fitting or self._spanning()), Preprocess()), None)
+        return Recovered(next(iter(fitting or self._spanning()), Preprocess()), None)
 
     def _fit(self, scaling: Preprocess, slack: float) -> bool:
         pixels = scaling.undo(self._values)

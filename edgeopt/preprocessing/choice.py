@@ -16,7 +16,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.options import PreprocessOption
 from edgeopt.preprocessing.arrays import FloatImages
 from edgeopt.preprocessing.evidence import Statistics, preprocess_of_file, presets_for
-from edgeopt.preprocessing.inquiry import Finding, Inquiry
+from edgeopt.preprocessing.inquiry import Conclusion, Inquiry
 from edgeopt.preprocessing.option import as_text, for_each_input
 from edgeopt.preprocessing.race import race
 
@@ -97,7 +97,7 @@ def choose_preprocess(
     images = []
     for number, each in asked.items():
         inquiry = Inquiry(canonical, runnable, data, number, each)
-        given = Finding(each, "Given by --preprocess.")
+        given = Conclusion(each, "Given by --preprocess.")
         found = inquiry.work_out() if each.auto else given
         conflict = None if each.auto else _conflict(inquiry, each)
         data = inquiry.prepared(data, found.preprocess)
@@ -105,7 +105,7 @@ def choose_preprocess(
     return Choice(tuple(images))
 
 
-def _image(inquiry: Inquiry, found: Finding, conflict: str | None) -> ImageInput:
+def _image(inquiry: Inquiry, found: Conclusion, conflict: str | None) -> ImageInput:
     chosen = ImageInput(
         inquiry.value.name,
         inquiry.number,
@@ -173,7 +173,7 @@ def _for_arrays(
             images.append(_as_they_stand(inquiry, scaling, origins[number].proof))
         else:
             reason = "Given by --preprocess, as what the float arrays have already had."
-            images.append(_image(inquiry, Finding(each, reason), _conflict(inquiry, each)))
+            images.append(_image(inquiry, Conclusion(each, reason), _conflict(inquiry, each)))
     return Choice(tuple(images))
 
 
@@ -198,7 +198,9 @@ def _as_they_stand(inquiry: Inquiry, scaling: Preprocess, proof: str | None) -> 
         f"pass --preprocess={replace(scaling, bgr=True)}."
     )
     is_open = inquiry.layout.channels == 3 and not (scaling.bgr or scaling.per_channel)
-    found = Finding(scaling, f"{proof}, and are taken as they stand.", order if is_open else None)
+    found = Conclusion(
+        scaling, f"{proof}, and are taken as they stand.", order if is_open else None
+    )
     return _image(inquiry, found, None)
 
 

@@ -25,7 +25,7 @@ PIXEL_FACTOR = 1 / 20  # a model that shrinks its input this much expects 0..255
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     preprocess: Preprocess
     reason: str
     assumption: str | None = None
@@ -47,12 +47,12 @@ class Inquiry:
         self.orders_itself = holds_preprocessing(canonical)
         self._distances: dict[Preprocess, float] = {}
 
-    def work_out(self) -> Finding:
+    def work_out(self) -> Conclusion:
         match, built_for = self._match(CLOSE), self.built_for
         if built_for and match and not _same_scaling(match.preprocess, built_for.preprocess):
             sure = None
         elif built_for and match:
-            sure = Finding(match.preprocess, f"{built_for.reason} {match.reason}")
+            sure = Conclusion(match.preprocess, f"{built_for.reason} {match.reason}")
         else:
             sure = built_for or (match if self._has_own_statistics else None)
         likely = sure or self._match(PLAUSIBLE)
@@ -64,14 +64,14 @@ class Inquiry:
         elif likely and likely.preprocess in result.left:
             if result.leaning_away_from(likely.preprocess):
                 raise self._unclear(result)
-            found = Finding(likely.preprocess, f"{likely.reason} The model's {result.scores}.")
+            found = Conclusion(likely.preprocess, f"{likely.reason} The model's {result.scores}.")
         elif winner := self._winner(result):
-            found = Finding(winner, f"It gives the best {result.scores}.")
+            found = Conclusion(winner, f"It gives the best {result.scores}.")
         else:
             raise self._unclear(result)
         return replace(found, assumption=self._assumed_order(found.preprocess, result))
 
-    def better_than(self, own: Preprocess, heeding_frozen: bool) -> Finding | None:
+    def better_than(self, own: Preprocess, heeding_frozen: bool) -> Conclusion | None:
         """A scaling that the evidence clearly prefers to this one."""
         if self.of_file or self.layout.channels not in (1, 3):
             return None
@@ -80,7 +80,7 @@ class Inquiry:
             best = result.left[0]
             if not result.trials[best].beats(result.trials[own]):
                 return None
-            return Finding(best, f"It gives the best {result.scores}.")
+            return Conclusion(best, f"It gives the best {result.scores}.")
         limit = PLAUSIBLE if heeding_frozen else CLOSE
         is_heard = self._statistics and (heeding_frozen or self._has_own_statistics)
         if not is_heard or self._distance(own) <= limit or not (match := self._match(limit)):
@@ -95,23 +95,23 @@ class Inquiry:
         return data.with_preprocess(tuple(each))
 
     @cached_property
-    def built_for(self) -> Finding | None:
+    def built_for(self) -> Conclusion | None:
         """What the file says, or the model's first layers show."""
         if self.of_file:
-            return Finding(self._usual[0], "The file's 8-bit input takes the pixel itself.")
+            return Conclusion(self._usual[0], "The file's 8-bit input takes the pixel itself.")
         if self._stated:
-            return Finding(self._stated, "The file's metadata states it.")
+            return Conclusion(self._stated, "The file's metadata states it.")
         rescaling = evidence.own_rescaling(self._canonical, self.value)
         if rescaling and rescaling[0] <= PIXEL_FACTOR:
             why = f"The model rescales its input itself, in layer {rescaling[1]}."
-            return Finding(self._usual[0], why)
+            return Conclusion(self._usual[0], why)
         if known := evidence.calibrated_range(self._canonical, self.value):
             for each in self._usual:
                 ends = each.apply(np.array([[0] * 3, [255] * 3]))
                 low, high = float(ends.min()), float(ends.max())
                 if np.allclose(known, (low, high), rtol=0, atol=0.1 * (high - low)):
                     why = "The input was calibrated to {:.3g}..{:.3g}.".format(*known)
-                    return Finding(each, why)
+                    return Conclusion(each, why)
         return None
 
     @cached_property
@@ -163,7 +163,7 @@ class Inquiry:
             self._distances[scaling] = self._statistics.distance(self.prepared(self._data, scaling))
         return self._distances[scaling]
 
-    def _match(self, limit: float) -> Finding | None:
+    def _match(self, limit: float) -> Conclusion | None:
         """The scaling that is near, if every other is clearly further."""
         if not self._statistics:
             return None
@@ -174,7 +174,7 @@ class Inquiry:
         rival = min(self._distance(c) for c in self._candidates if not _same_scaling(c, best))
         if self._distance(best) > min(limit, rival / CLEAR_RATIO):
             return None
-        return Finding(
+        return Conclusion(
             best,
             "It fits the statistics of the model's first BatchNorm (distance "
             f"{self._distance(best):.2f}; the next scaling has {rival:.2f}).",

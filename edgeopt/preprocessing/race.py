@@ -28,7 +28,7 @@ _ABSURD, _MOSTLY = 1e-30, 0.75
 
 
 @dataclass
-class Trial:
+class ScalingTrial:
     """One scaling's results on labelled samples."""
 
     tally: Tally
@@ -43,11 +43,11 @@ class Trial:
     def is_sane(self) -> bool:
         return bool(np.mean(self.saturated) < _MOSTLY)
 
-    def beats(self, other: Trial, t: float = _CLEAR_T) -> bool:
+    def beats(self, other: ScalingTrial, t: float = _CLEAR_T) -> bool:
         gap, error, _ = self._lead(other)
         return gap > max(_CLEAR_GAP, t * error)
 
-    def may_beat(self, other: Trial) -> bool:
+    def may_beat(self, other: ScalingTrial) -> bool:
         """One more sample could always go wholly its way."""
         gap, error, count = self._lead(other)
         return gap + _LEANING_T * error + 1 / count > _CLEAR_GAP
@@ -69,7 +69,7 @@ class Trial:
         can_saturate = head.task == "classes" and head.form != "indices"
         self.saturated.append(can_saturate and bool(np.sort(p[:, 0])[-2] < _ABSURD))
 
-    def _lead(self, other: Trial) -> tuple[float, float, int]:
+    def _lead(self, other: ScalingTrial) -> tuple[float, float, int]:
         gaps = np.array([theirs - ours for ours, theirs in zip(self.losses, other.losses)])
         error = gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 3 else math.inf
         return float(gaps.mean()), float(error), len(gaps)
@@ -77,7 +77,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Race(Generic[T]):
-    trials: dict[T, Trial]  # empty without labels that suit the model
+    trials: dict[T, ScalingTrial]  # empty without labels that suit the model
     left: list[T]  # the best first; empty if even that does no better than chance
 
     def leaning_away_from(self, favourite: T) -> bool:
@@ -109,7 +109,7 @@ def race(
     if reading.head is None or not reading.labelled:
         return Race({}, [])
     head: Head = reading.head
-    trials = {each: Trial(Tally(head, data.classes)) for each in entrants}
+    trials = {each: ScalingTrial(Tally(head, data.classes)) for each in entrants}
     left = list(trials)
     for start, stop in zip((0, *rounds), rounds):
         for each in left:

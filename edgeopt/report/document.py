@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from edgeopt import __version__
 from edgeopt.analysis.findings import SCHEMA
+from edgeopt.version import __version__
 
 Json = dict[str, Any]
 

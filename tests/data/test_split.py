@@ -72,15 +72,15 @@ def test_unlabelled_data_is_balanced_by_predictions(rng):
 )
 def test_parts_are_separate_at_any_size(count, sizes):
     parts = split(for_classifier(blank(count)))
-    assert (len(parts.calibration), len(parts.selection), len(parts.verification)) == sizes
-    used = [*parts.training.indices, *parts.selection.indices, *parts.verification.indices]
+    assert (len(parts.calibration), len(parts.validation), len(parts.test)) == sizes
+    used = [*parts.training.indices, *parts.validation.indices, *parts.test.indices]
     assert sorted(used) == list(range(count))
     assert set(parts.calibration.indices) <= set(parts.training.indices)
 
 
 def test_verification_keeps_the_datas_own_mix_whatever_the_balance():
     data = labelled(1800, 200)
-    own, level = split(data, balance=0).verification, split(data, balance=1).verification
+    own, level = split(data, balance=0).test, split(data, balance=1).test
     assert own.indices.tolist() == level.indices.tolist()
     assert np.bincount(own.labels).tolist() == [450, 50]
 
@@ -98,7 +98,7 @@ def test_a_patients_slices_stay_together(tmp_path):
     parts = split(for_classifier(save_all(tmp_path / "case1", dict.fromkeys(names, 1))), samples=9)
     patients = [
         {part.name(i).split("/")[-1][:9] for i in range(len(part))}
-        for part in (parts.training, parts.selection, parts.verification)
+        for part in (parts.training, parts.validation, parts.test)
     ]
     assert all(patients)
     assert not any(a & b for a, b in itertools.combinations(patients, 2))
@@ -107,14 +107,14 @@ def test_a_patients_slices_stay_together(tmp_path):
 def test_one_volume_is_split_with_a_warning(tmp_path):
     save_all(tmp_path, {f"brain_slice_{s}.png": 1 for s in range(8)})
     parts = split(for_classifier(tmp_path))
-    assert len(parts.verification) == 4 and "only 1 patients" in parts.notes[0]
+    assert len(parts.test) == 4 and "only 1 patients" in parts.notes[0]
 
 
 def test_evaluation_data_feeds_only_the_final_figure():
     evaluation = labelled(5, 5)
     parts = split(labelled(200, 200), evaluation=evaluation)
-    assert parts.verification is evaluation and parts.held_out
-    assert (len(parts.calibration), len(parts.selection)) == (200, 100)
+    assert parts.test is evaluation and parts.held_out
+    assert (len(parts.calibration), len(parts.validation)) == (200, 100)
 
 
 @pytest.mark.parametrize("options", [{"balance": 1.5}, {"balance": float("nan")}, {"samples": 0}])

@@ -2,11 +2,11 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import is_real, per_channel
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import is_real, per_channel
 
 
 @exact("affine-to-depthwise")

@@ -2,11 +2,11 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import has_fixed_weights, is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded
-from edgeopt.passes.exact.operands import has_fixed_weights, is_8_bit, is_real
 from edgeopt.targets.edgetpu.chip import LANES, WORD, pixels
 from edgeopt.targets.edgetpu.storage import regrouped
 from edgeopt.targets.rule import round_up

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Shape, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops import elementwise
 from edgeopt.ir.ops.layout import permutation, slices, split_axis
 from edgeopt.ir.ops.names import REDUCTIONS, Op
@@ -12,7 +13,6 @@ from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import sliced
-from edgeopt.passes.exact.operands import only_moves
 
 _ELEMENTWISE = {spec.op for spec in elementwise.SPECS} - {Op.BATCH_NORM, Op.DEQUANTIZE, Op.CAST}
 

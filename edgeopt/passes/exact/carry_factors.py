@@ -4,9 +4,9 @@ from math import isclose, prod
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph, substitute
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import constant_last, has_real_weights, is_real
 from edgeopt.ir.ops.names import JOINS, POOLS, REDUCTIONS, RESHAPES, RESIZES, Op
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import constant_last, has_real_weights, is_real
 
 # f(k * x) = k * f(x) for any k > 0, whatever the op's constants.
 _PASS_ON = frozenset(

@@ -9,8 +9,8 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Array, Value
+from edgeopt.ir.operands import WIDEST_SELECTOR, selector
 from edgeopt.ir.ops.names import Op
-from edgeopt.passes.exact.operands import WIDEST_SELECTOR, selector
 
 MOST_AXES = 4  # on more, a SLICE or PAD has a version that the compiler cannot read
 

@@ -1,9 +1,9 @@
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import has_fixed_weights, is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import has_fixed_weights, is_8_bit, is_real
 
 
 @exact("dense-to-conv")

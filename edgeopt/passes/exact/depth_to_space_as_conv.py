@@ -2,10 +2,10 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import WIDEST_SELECTOR, only_moves, selector
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import WIDEST_SELECTOR, only_moves, selector
 
 
 @exact("depth-to-space-as-conv")

@@ -4,11 +4,11 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import has_fixed_weights
 from edgeopt.ir.ops.names import CONVS
 from edgeopt.ir.ops.spatial import dilations, kernel, spread_dilations
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import has_fixed_weights
 
 
 @exact("equalize-dilation")

@@ -1,9 +1,9 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import constant_like, is_8_bit, is_real, quant_for
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import constant_like, is_8_bit, is_real, quant_for
 
 
 @exact("expand-hard-swish")

@@ -1,10 +1,10 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import is_real
 
 
 @exact("expand-prelu")

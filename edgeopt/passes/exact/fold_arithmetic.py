@@ -5,13 +5,7 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Array, Node, Value
-from edgeopt.ir.ops.names import Op
-from edgeopt.ir.ops.spatial import groups, kernel
-from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.ir.pattern import Const, P
-from edgeopt.ir.rewrite import Editor, apply_rules, rule
-from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import (
+from edgeopt.ir.operands import (
     bias_of,
     constant_last,
     has_real_weights,
@@ -19,6 +13,12 @@ from edgeopt.passes.exact.operands import (
     scaled_outputs,
     with_parameters,
 )
+from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.spatial import groups, kernel
+from edgeopt.ir.ops.table import WEIGHTED
+from edgeopt.ir.pattern import Const, P
+from edgeopt.ir.rewrite import Editor, apply_rules, rule
+from edgeopt.passes.base import Context, exact
 
 _ARITHMETIC = (Op.ADD, Op.MUL)
 

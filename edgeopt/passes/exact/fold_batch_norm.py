@@ -1,15 +1,15 @@
 import numpy as np
 
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import Editor, rule
-from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import (
+from edgeopt.ir.operands import (
     bias_of,
     has_real_weights,
     scaled_outputs,
     with_parameters,
 )
+from edgeopt.ir.ops.names import Op
+from edgeopt.ir.rewrite import Editor, rule
+from edgeopt.passes.base import exact
 
 
 @exact("fold-batch-norm")

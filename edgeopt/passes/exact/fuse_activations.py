@@ -1,10 +1,10 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.names import CONVS, Op
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import is_real
 
 FUSING = frozenset({*CONVS, Op.FULLY_CONNECTED, Op.ADD, Op.SUB, Op.MUL})
 

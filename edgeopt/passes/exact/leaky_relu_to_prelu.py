@@ -2,10 +2,10 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import constant_like, is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import constant_like, is_8_bit, is_real
 
 
 @exact("leaky-relu-to-prelu")

@@ -5,12 +5,12 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.ops.table import OPS
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import is_8_bit, is_real
 
 
 @exact("lowest-versions")

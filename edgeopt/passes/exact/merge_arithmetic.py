@@ -3,11 +3,11 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import is_real
 
 
 @exact("merge-arithmetic")

@@ -5,11 +5,11 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import MOST_AXES, padded, sliced
-from edgeopt.passes.exact.operands import only_moves
 
 _BROADCASTING = (
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.POW),

@@ -1,11 +1,11 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import is_real, only_moves
 from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import is_real, only_moves
 
 # With an output of the input's shape, these leave every number where it was.
 _IDLE = (

@@ -2,11 +2,11 @@ from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.idioms import HARD_SWISH_BY_HAND
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import Rule, apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import is_real
 
 _CLIP = (
     P(Op.MINIMUM, P(Op.RELU, "x"), Const("top")),

@@ -3,13 +3,13 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import is_real, only_moves
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded, take, whole
-from edgeopt.passes.exact.operands import is_real, only_moves
 
 _PAD = P(Op.PADV2, "x", Const("widths"), Const("fill"), name="pad")
 # Adding a larger number and taking it away again would wipe out the low digits of x.

@@ -3,13 +3,13 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import CONVS, Op
 from edgeopt.ir.ops.spatial import dilations, kernel, strides
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import crop
-from edgeopt.passes.exact.operands import only_moves
 
 _SPREAD = P(Op.SPACE_TO_BATCH_ND, name="spread")
 _CONV = P(CONVS, _SPREAD, name="conv", fused=True)

@@ -1,10 +1,10 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import RESIZES, Op
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
 from edgeopt.passes.exact.cutting import crop
-from edgeopt.passes.exact.operands import only_moves
 
 
 @exact("shrink-by-pooling")

@@ -3,12 +3,12 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.layout import MIRROR_MODES, slices, spelled_out, split_axis
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import cut, take, whole
-from edgeopt.passes.exact.operands import only_moves
 
 _NEWER_OPTIONS = ("ellipsis_mask", "new_axis_mask", "offset")
 

@@ -1,10 +1,10 @@
 import numpy as np
 
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import bias_of, has_real_weights, is_real, with_parameters
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import bias_of, has_real_weights, is_real, with_parameters
 
 
 @exact("softmax-to-sigmoid")

@@ -2,11 +2,11 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import has_fixed_weights, is_8_bit, is_real
 from edgeopt.ir.ops.names import CONVS
 from edgeopt.ir.ops.spatial import dilations, kernel, strides
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import has_fixed_weights, is_8_bit, is_real
 
 
 @exact("spell-out-padding")

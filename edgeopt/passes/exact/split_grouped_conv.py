@@ -1,10 +1,10 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Quant, Value
+from edgeopt.ir.operands import has_fixed_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import groups
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import has_fixed_weights
 
 
 @exact("split-grouped-conv")

@@ -2,11 +2,11 @@ from itertools import accumulate, pairwise
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.exact.split_wide_dense import sum_of_parts
 from edgeopt.targets.edgetpu.sizes import wide_unaligned_join
 

@@ -4,11 +4,11 @@ from itertools import pairwise
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import has_fixed_weights, has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import cut
-from edgeopt.passes.exact.operands import has_fixed_weights, has_real_weights
 from edgeopt.targets.edgetpu.chip import WORD
 from edgeopt.targets.rule import round_up
 

@@ -3,12 +3,12 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Quant, Value
+from edgeopt.ir.operands import constant_like, is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import is_global
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.operands import constant_like, is_8_bit, is_real
 from edgeopt.targets.edgetpu.sizes import MAX_MEAN_PIXELS
 
 _WIDEST_POOL = 8

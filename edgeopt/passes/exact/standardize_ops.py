@@ -6,13 +6,13 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Quant, Value
+from edgeopt.ir.operands import bias_of, has_fixed_weights, is_8_bit, is_real
 from edgeopt.ir.ops.names import CONVS, Op
 from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded
-from edgeopt.passes.exact.operands import bias_of, has_fixed_weights, is_8_bit, is_real
 
 # MediaPipe stores the runtime's own struct, whose enum differs from the file format's.
 _MEDIAPIPE_PADDING = {1: "SAME", 2: "VALID"}

@@ -2,12 +2,12 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Quant, Value
+from edgeopt.ir.operands import constant_like, is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
 from edgeopt.passes.exact.cutting import padded
-from edgeopt.passes.exact.operands import constant_like, is_8_bit, is_real
 from edgeopt.targets.edgetpu.chip import WORD
 
 

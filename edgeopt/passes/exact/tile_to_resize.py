@@ -3,13 +3,13 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import JOINS, RESHAPES, Op
 from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.pattern import P
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import take, whole
-from edgeopt.passes.exact.operands import only_moves
 
 _REPEATS = frozenset({Op.TILE, "BROADCAST_TO"})
 _MOVES = _REPEATS | {*JOINS, *RESHAPES, Op.TRANSPOSE}

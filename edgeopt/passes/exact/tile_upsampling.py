@@ -9,11 +9,11 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import RESIZES, Op
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import crop, cut
-from edgeopt.passes.exact.operands import only_moves
 
 _NEAREST, _BILINEAR = Op.RESIZE_NEAREST_NEIGHBOR, Op.RESIZE_BILINEAR
 _PRIMES = (7, 5, 3, 2)

@@ -3,13 +3,13 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.elementwise import CLIPS
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import OPS, can_infer
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.fuse_activations import FUSING
-from edgeopt.passes.exact.operands import is_real
 
 _WITH_ACTIVATION = frozenset(op for op, spec in OPS.items() if ACTIVATION in spec.defaults)
 

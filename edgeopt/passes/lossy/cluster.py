@@ -7,8 +7,8 @@ import numpy as np
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.lossy.sites import Layers, chosen, require_whole
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.refit import Projection, refit

@@ -3,9 +3,9 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import bias_of, has_real_weights, with_parameters
 from edgeopt.ir.ops.names import RESIZES, Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import bias_of, has_real_weights, with_parameters
 from edgeopt.passes.lossy.convolutions import (
     Site,
     convolution_ending_at,

@@ -8,11 +8,11 @@ from typing import Any
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph, substitute
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.lossy.sites import Layers, chosen
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.refit import refit

@@ -11,13 +11,13 @@ from edgeopt.analysis.channels import trace_channels
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.ops.spec import Channels
 from edgeopt.ir.ops.table import OPS, WEIGHTED
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.lossy.sites import Layers, chosen
 from edgeopt.passes.quantize.equalize import rescaled
 from edgeopt.passes.recovery.folding import fold, lets_through

@@ -13,12 +13,12 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context
-from edgeopt.passes.recovery.distillation import TEMPERATURE, ends
 from edgeopt.passes.recovery.observation import fitting_samples, observe
 from edgeopt.passes.recovery.windows import mixes_channels
-from edgeopt.runtime.batches import Feed
-from edgeopt.runtime.executor import Tensor, computable_part, execute
 from edgeopt.runtime.litert import Sample
+from edgeopt.training.batches import Feed
+from edgeopt.training.distillation import TEMPERATURE, ends
+from edgeopt.training.executor import Tensor, computable_part, execute
 
 # The share of a channel that is taken to be its own, however well the others predict it.
 _OWN = 0.05

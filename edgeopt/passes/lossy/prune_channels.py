@@ -15,10 +15,10 @@ from edgeopt.analysis.prediction import predict
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph, substitute
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.passes.lossy.importance import importance
 from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lossy.sites import Layers, chosen, require_share

@@ -10,9 +10,9 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.frameworks import model_optimization, tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.lossy.sites import Layers, chosen, require_share
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.refit import refit

@@ -3,9 +3,9 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Value
+from edgeopt.ir.operands import bias_of
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import bias_of
 from edgeopt.passes.lossy.convolutions import Site, convolution_ending_at, rebuild, window
 from edgeopt.passes.lossy.sites import Layers
 

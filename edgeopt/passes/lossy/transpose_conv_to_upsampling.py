@@ -5,10 +5,10 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Value
+from edgeopt.ir.operands import bias_of, has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import strides
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.exact.operands import bias_of, has_real_weights
 from edgeopt.passes.lossy.convolutions import Site, rebuild
 from edgeopt.passes.lossy.sites import Layers, require_whole
 

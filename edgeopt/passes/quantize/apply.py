@@ -11,10 +11,10 @@ from edgeopt.errors import ModelError
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import FLOAT, Array, Node, Quant, Value
+from edgeopt.ir.operands import bias_of
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spec import Scales
 from edgeopt.ir.ops.table import OPS, WEIGHTED
-from edgeopt.passes.exact.operands import bias_of
 from edgeopt.passes.quantize.plan import Plan, Scheme, power_of_two
 
 # The bias gets half of the int32 accumulator; the products need the rest.

@@ -9,8 +9,8 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import bias_of, with_numbers
 from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.passes.exact.operands import bias_of, with_numbers
 from edgeopt.passes.quantize.apply import apply
 from edgeopt.passes.quantize.plan import Plan, bounds_of
 from edgeopt.passes.quantize.statistics import channel_means

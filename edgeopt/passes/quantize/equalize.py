@@ -14,10 +14,10 @@ import numpy as np
 from edgeopt.analysis.channels import ChannelMap, trace_channels
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import bias_of, scaled_outputs, with_numbers
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spec import Channels
 from edgeopt.ir.ops.table import OPS, WEIGHTED
-from edgeopt.passes.exact.operands import bias_of, scaled_outputs, with_numbers
 from edgeopt.passes.quantize.gates import find_gates, open_gates
 from edgeopt.passes.quantize.statistics import Statistics
 

@@ -11,9 +11,9 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.quantize.plan import Plan, bounds_of
-from edgeopt.runtime.executor import Tensor
-from edgeopt.runtime.hooks import Hook, Step
-from edgeopt.runtime.training import Trainer
+from edgeopt.training.executor import Tensor
+from edgeopt.training.hooks import Hook, TrainingStep
+from edgeopt.training.loop import Trainer
 
 _BIAS_RATE = 0.01  # in steps of the layer's output
 _RANGE_RATE = 0.003  # in the logarithm of a scale
@@ -67,7 +67,7 @@ class FakeQuantization(Hook):
             return array
         return np.asarray(np.clip(array, *np.multiply.outer([-127, 127], self._weight_steps[node])))
 
-    def value(self, value: Value, tensor: Tensor, step: Step) -> Tensor:
+    def value(self, value: Value, tensor: Tensor, step: TrainingStep) -> Tensor:
         if value not in self._rounded or not value.is_float:
             return tensor
         owner = self._plan.owners[value.name]

@@ -16,8 +16,8 @@ from edgeopt.analysis.precision import is_finishing
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
+from edgeopt.ir.operands import bias_of, scaled_outputs, with_numbers
 from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.passes.exact.operands import bias_of, scaled_outputs, with_numbers
 from edgeopt.passes.quantize.statistics import Extremes, Statistics
 
 # The weights share a scale, so a unit that hardly varies is not lifted far above the others' size.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from edgeopt.data.split import Parts
+from edgeopt.data.split import Splits
 from edgeopt.evaluation.fidelity import output_error
 from edgeopt.evaluation.outputs import class_amounts
 from edgeopt.evaluation.recording import Recording, record
@@ -14,7 +14,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.passes.quantize.finer_outputs import with_finer_outputs
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.trained import finetune, qat
-from edgeopt.passes.quantize.tuned import Calibrator, Recipe, Setting, Trial, tune
+from edgeopt.passes.quantize.tuned import Calibrator, QuantConfig, Recipe, Trial, tune
 
 # Steps are compared on this many samples, or fewer if each gives many numbers, as a mask does.
 _TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 128, 16, 2_000_000
@@ -24,7 +24,7 @@ _TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 128, 16, 2_000_000
 class Job:
     scheme: Scheme
     original: Graph  # runnable; every rung answers to it
-    parts: Parts
+    parts: Splits
     min_snr: float
     seed: int
 
@@ -59,7 +59,7 @@ class Ladder:
         self.best = self.calibrator.setting(self.recipe)
         self.lowest = min((step.output_error for step in self.steps if step.kept), default=None)
 
-    def train(self, name: str, seconds: float) -> tuple[float, Setting | None]:
+    def train(self, name: str, seconds: float) -> tuple[float, QuantConfig | None]:
         """The result's output error, and the result if that is the lowest so far."""
         job = self._job
         if name == "finetune":
@@ -79,7 +79,7 @@ class Ladder:
         original, parts = self._job.original, self._job.parts
         values = sum(output.size for output in original.outputs)
         count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
-        return record(original, (parts.selection or parts.calibration)[:count])
+        return record(original, (parts.validation or parts.calibration)[:count])
 
     def _error_of(self, candidate: Graph) -> float:
         return output_error(self._few, candidate)

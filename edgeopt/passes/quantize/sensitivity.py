@@ -15,7 +15,7 @@ from edgeopt.ir.node import Array, Node, Quant, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.quantize.apply import quantize_parameters
-from edgeopt.passes.quantize.tuned import Setting
+from edgeopt.passes.quantize.tuned import QuantConfig
 from edgeopt.runtime.litert import Runner, Sample
 
 
@@ -26,7 +26,9 @@ class LayerSensitivity:
     share: float  # of the noise of all the layers that were measured
 
 
-def sensitivity(setting: Setting, samples: Sequence[Sample], layers: int) -> list[LayerSensitivity]:
+def sensitivity(
+    setting: QuantConfig, samples: Sequence[Sample], layers: int
+) -> list[LayerSensitivity]:
     """The worst first, of the `layers` whose own tensors are rounded most coarsely."""
     quants = setting.plan.quants(setting.graph)
     coarseness = _coarseness(setting, quants)
@@ -47,7 +49,7 @@ def sensitivity(setting: Setting, samples: Sequence[Sample], layers: int) -> lis
     return sorted(found, key=lambda each: -each.noise)
 
 
-def _coarseness(setting: Setting, quants: dict[str, Quant]) -> dict[str, float]:
+def _coarseness(setting: QuantConfig, quants: dict[str, Quant]) -> dict[str, float]:
     """By layer: the size of a step beside the typical channel's reach, in its worst tensor."""
     worst: dict[str, float] = defaultdict(float)
     for node in _rounding_nodes(setting):
@@ -67,12 +69,12 @@ def _typical(step: float, reach: Array) -> float:
     return float(np.minimum(step / alive, 1).mean()) if alive.size else 0.0
 
 
-def _rounding_nodes(setting: Setting) -> list[Node]:
+def _rounding_nodes(setting: QuantConfig) -> list[Node]:
     in_int8 = filter(setting.plan.scheme.in_int8, setting.ideal.nodes)
     return [node for node in in_int8 if node.output.name in setting.seen]
 
 
-def _switchable(setting: Setting, quants: dict[str, Quant], layers: Sequence[str]) -> Graph:
+def _switchable(setting: QuantConfig, quants: dict[str, Quant], layers: Sequence[str]) -> Graph:
     """The float graph with an input for each layer: at 1 that layer rounds, at 0 it does not.
 
     One graph serves all the layers, as building an interpreter takes longer than running it.

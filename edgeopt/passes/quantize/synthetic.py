@@ -12,10 +12,10 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
-from edgeopt.runtime.batches import Feed
-from edgeopt.runtime.executor import Tensor
-from edgeopt.runtime.hooks import Hook, Step
-from edgeopt.runtime.training import Schedule, Trainer, train
+from edgeopt.training.batches import Feed
+from edgeopt.training.executor import Tensor
+from edgeopt.training.hooks import Hook, TrainingStep
+from edgeopt.training.loop import Schedule, Trainer, train
 
 _IMAGES, _STEPS = 16, 150
 _RATE = 3.0  # in pixel values
@@ -65,10 +65,10 @@ class _Pixels(Hook):
             (self._start - self._black) / (self._white - self._black), _RATE / 255
         )
 
-    def value(self, value: Value, tensor: Tensor, step: Step) -> Tensor:
+    def value(self, value: Value, tensor: Tensor, step: TrainingStep) -> Tensor:
         return self._inputs() if value in self._graph.inputs else tensor
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         return sum(self._distance(node, step) for node in _trained_norms(self._graph))
 
     def after_step(self, trainer: Trainer) -> None:
@@ -81,7 +81,7 @@ class _Pixels(Hook):
     def _inputs(self) -> Tensor:
         return self._black + self._levels * (self._white - self._black)
 
-    def _distance(self, node: Node, step: Step) -> Tensor:
+    def _distance(self, node: Node, step: TrainingStep) -> Tensor:
         """In logarithms: noise can drive a layer a thousandfold, and drown out the others."""
         tf, x = self._tf, step.values.get(node.input.name, self._inputs())
         mean, variance = tf.nn.moments(x, list(range(node.input.rank - 1)))

@@ -15,13 +15,13 @@ from edgeopt.ir.node import Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.quantize.fake import FakeQuantization
-from edgeopt.passes.quantize.tuned import Setting
-from edgeopt.passes.recovery.augmentation import augmentation
-from edgeopt.passes.recovery.distillation import Distillation, relative_error
-from edgeopt.runtime.batches import Feed
-from edgeopt.runtime.executor import Tensor, computable_part
-from edgeopt.runtime.hooks import Hook, Step, Supervision
-from edgeopt.runtime.training import Schedule, train
+from edgeopt.passes.quantize.tuned import QuantConfig
+from edgeopt.training.augmentation import augmentation
+from edgeopt.training.batches import Feed
+from edgeopt.training.distillation import Distillation, relative_error
+from edgeopt.training.executor import Tensor, computable_part
+from edgeopt.training.hooks import Hook, Supervision, TrainingStep
+from edgeopt.training.loop import Schedule, train
 
 Judge = Callable[[Graph], float]
 
@@ -32,7 +32,9 @@ _LABEL_WEIGHT = 0.1  # the aim is the original's behaviour; labels only break ti
 _PIXELS_PER_BATCH = 16 * 128 * 128
 
 
-def finetune(start: Setting, data: Dataset, judge: Judge, seconds: float, seed: int) -> Setting:
+def finetune(
+    start: QuantConfig, data: Dataset, judge: Judge, seconds: float, seed: int
+) -> QuantConfig:
     """Fit each block's rounding, biases and ranges to the float block's output, without labels.
 
     After AdaQuant (Hubara et al., 2020). A block reads what the int8 blocks before it give, so it
@@ -45,8 +47,8 @@ def finetune(start: Setting, data: Dataset, judge: Judge, seconds: float, seed: 
 
 
 def qat(
-    start: Setting, data: Dataset, judge: Judge, seconds: float, seed: int, original: Recording
-) -> Setting:
+    start: QuantConfig, data: Dataset, judge: Judge, seconds: float, seed: int, original: Recording
+) -> QuantConfig:
     """Train the whole int8 model to give the original's outputs, and the labels if it has them."""
     fake = FakeQuantization(start.plan, _QAT_RATE)
     hooks: list[Hook] = [fake, Distillation(start.graph, original.graph)]
@@ -76,7 +78,7 @@ def _cross_entropy(head: Head, labels: Tensor, output: Tensor) -> Tensor:
 
 
 def _train(
-    start: Setting,
+    start: QuantConfig,
     feed: Feed,
     fake: FakeQuantization,
     hooks: Sequence[Hook],
@@ -84,8 +86,8 @@ def _train(
     seconds: float,
     judge: Judge,
     description: str,
-) -> Setting:
-    scored: list[tuple[float, Setting]] = []
+) -> QuantConfig:
+    scored: list[tuple[float, QuantConfig]] = []
 
     def judge_in_int8(graph: Graph) -> float:
         setting = replace(start, graph=graph, plan=fake.plan)
@@ -104,13 +106,13 @@ class _Blocks(Hook):
         self.taps = [value.name for value in ends]
         self._rounded: dict[str, Tensor] = {}
 
-    def value(self, value: Value, tensor: Tensor, step: Step) -> Tensor:
+    def value(self, value: Value, tensor: Tensor, step: TrainingStep) -> Tensor:
         if value.name not in self.taps:
             return tensor
         self._rounded[value.name] = tensor
         return tensorflow().stop_gradient(tensor)
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         return sum(relative_error(self._rounded[name], step.teacher[name]) for name in self.taps)
 
 

@@ -26,7 +26,7 @@ _BIAS_SAMPLES, _BIAS_VALUES = 64, 32_000_000
 
 
 @dataclass(frozen=True)
-class Setting:
+class QuantConfig:
     """All that `apply` needs, and the float graph that its tensors should resemble."""
 
     graph: Graph
@@ -74,14 +74,14 @@ class Calibrator:
         graph = equalize(*self._observed(False)) if equalized else self.graph
         return graph, collect(graph, self.samples)
 
-    def _follow(self, recipe: Recipe) -> Setting:
+    def _follow(self, recipe: Recipe) -> QuantConfig:
         if not recipe.corrected:
             graph, seen = self._observed(recipe.equalized)
             ranges = {name: extremes.range() for name, extremes in seen.items()}
             if recipe.slack:
                 rare = rare_samples(*self._observed(False), self._amounts)
                 ranges = trim_unused(graph, robust_ranges(graph, seen, recipe.slack, rare), seen)
-            return Setting(graph, make_plan(graph, self.scheme, ranges), graph, seen)
+            return QuantConfig(graph, make_plan(graph, self.scheme, ranges), graph, seen)
         plain = self.setting(replace(recipe, corrected=0.0))
         if recipe.corrected == 1:
             return replace(plain, graph=_with_corrected_biases(plain, self.samples))
@@ -123,7 +123,7 @@ def tune(calibrator: Calibrator, error_of: Callable[[Graph], float]) -> tuple[Re
     return best, trials
 
 
-def _with_corrected_biases(setting: Setting, samples: Dataset) -> Graph:
+def _with_corrected_biases(setting: QuantConfig, samples: Dataset) -> Graph:
     """On tame samples only: one that int8 rightly clips would drag every mean after it."""
     largest = max(value.size for value in setting.graph.values.values())
     count = min(_BIAS_SAMPLES, max(_BIAS_VALUES // largest, 4))

@@ -8,14 +8,14 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import strides
-from edgeopt.passes.exact.operands import has_real_weights
 from edgeopt.passes.recovery.observation import observe
-from edgeopt.runtime.executor import Tensor, computable_part
-from edgeopt.runtime.hooks import Hook, other_axes
 from edgeopt.runtime.litert import Sample
-from edgeopt.runtime.training import Trainer
+from edgeopt.training.executor import Tensor, computable_part
+from edgeopt.training.hooks import Hook, other_axes
+from edgeopt.training.loop import Trainer
 
 
 class Conditioning(Hook):

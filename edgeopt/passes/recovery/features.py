@@ -10,12 +10,12 @@ import numpy as np
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
-from edgeopt.passes.recovery.distillation import relative_error
 from edgeopt.passes.recovery.observation import observe
 from edgeopt.passes.recovery.windows import mixes_channels
-from edgeopt.runtime.executor import Tensor, computable_part
-from edgeopt.runtime.hooks import Hook, Step
 from edgeopt.runtime.litert import Sample
+from edgeopt.training.distillation import relative_error
+from edgeopt.training.executor import Tensor, computable_part
+from edgeopt.training.hooks import Hook, TrainingStep
 
 _MOST_TAPS = 16
 _WIDEST = 4096
@@ -54,7 +54,7 @@ class Features(Hook):
         self.taps = [tap.theirs for tap in self._taps]
         self.weight = weight / max(len(pairs), 1)
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         errors = []
         for tap in self._taps:
             wanted = step.teacher[tap.theirs]

@@ -9,6 +9,7 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
+from edgeopt.ir.operands import per_channel
 from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.table import WEIGHTED
@@ -18,7 +19,6 @@ from edgeopt.passes.base import Context
 from edgeopt.passes.exact.fold_arithmetic import fold_arithmetic
 from edgeopt.passes.exact.fold_batch_norm import fold_batch_norm
 from edgeopt.passes.exact.merge_arithmetic import merge_arithmetic
-from edgeopt.passes.exact.operands import per_channel
 from edgeopt.passes.recovery.observation import observe
 from edgeopt.runtime.litert import Sample
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.ir.graph import Graph
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.passes.base import Pass
-from edgeopt.passes.exact.operands import has_real_weights
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
-from edgeopt.passes.recovery.augmentation import augmentation
 from edgeopt.passes.recovery.conditioning import Conditioning
-from edgeopt.passes.recovery.distillation import Distillation
 from edgeopt.passes.recovery.features import Features
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
 from edgeopt.passes.recovery.limits import broken_limits
@@ -28,10 +26,12 @@ from edgeopt.passes.recovery.records import LossyRecord, PassRun, Round, applied
 from edgeopt.passes.recovery.refit import refit
 from edgeopt.passes.recovery.structure import Structure
 from edgeopt.progress import say
-from edgeopt.runtime.batches import Feed
-from edgeopt.runtime.executor import computable_part
-from edgeopt.runtime.hooks import Hook, Supervision
-from edgeopt.runtime.training import Schedule, Trained, train
+from edgeopt.training.augmentation import augmentation
+from edgeopt.training.batches import Feed
+from edgeopt.training.distillation import Distillation
+from edgeopt.training.executor import computable_part
+from edgeopt.training.hooks import Hook, Supervision
+from edgeopt.training.loop import Schedule, Trained, train
 
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset
@@ -110,7 +110,7 @@ class Coach:
             raise ModelError("Lossy passes need the float model, and this one is quantized.")
         if data is not None and held_out is None:
             parts = split(data, seed=context.seed, verify=0)
-            data, held_out = parts.training, parts.selection
+            data, held_out = parts.training, parts.validation
         if not data or not held_out:
             raise DataError("Recovery needs more samples: some to train on, and some to check on.")
         if recovery.loss and data.kind == "unlabelled":

@@ -14,8 +14,8 @@ from edgeopt.frameworks import tensorflow
 from edgeopt.ir.batching import takes_batches
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
+from edgeopt.ir.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.passes.base import Context
-from edgeopt.passes.exact.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.passes.recovery.observation import fitting_samples, observe, pixels
 from edgeopt.passes.recovery.windows import (
     as_matrices,
@@ -27,7 +27,7 @@ from edgeopt.passes.recovery.windows import (
     windows,
 )
 from edgeopt.progress import track
-from edgeopt.runtime.executor import Tensor, computable_part, compute
+from edgeopt.training.executor import Tensor, computable_part, compute
 
 # From weights [group, output, input] and, where known, their inputs' covariance [group, input,
 # input], to the nearest weights that have some structure.

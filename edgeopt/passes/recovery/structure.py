@@ -12,10 +12,10 @@ import numpy as np
 from edgeopt.frameworks import model_optimization
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
-from edgeopt.passes.exact.operands import has_real_weights
-from edgeopt.runtime.executor import Tensor
-from edgeopt.runtime.hooks import Hook, other_axes
-from edgeopt.runtime.training import Trainer
+from edgeopt.ir.operands import has_real_weights
+from edgeopt.training.executor import Tensor
+from edgeopt.training.hooks import Hook, other_axes
+from edgeopt.training.loop import Trainer
 
 STEPS = 127  # of an int8 weight, on either side of zero
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.node import ACTIVATION, Array, Node, Value
+from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import groups, kernel
-from edgeopt.passes.exact.operands import has_real_weights
-from edgeopt.runtime.executor import Tensor, compute
+from edgeopt.training.executor import Tensor, compute
 
 
 def mixes_channels(node: Node) -> bool:

@@ -12,13 +12,13 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.catalog import LOSSY, choose_passes
-from edgeopt.passes.recovery.augmentation import augmentation
-from edgeopt.passes.recovery.distillation import ends
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
 from edgeopt.passes.recovery.recover import Recovery, apply_lossy
 from edgeopt.passes.recovery.windows import as_matrices, windows
-from edgeopt.runtime.executor import execute
 from edgeopt.targets.catalog import get_target
+from edgeopt.training.augmentation import augmentation
+from edgeopt.training.distillation import ends
+from edgeopt.training.executor import execute
 from tests.graphs import ops
 from tests.networks import Net, answers, damage, dataset, mobile, samples, with_data, without_data
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edgeopt.ir.node import Array
-from edgeopt.runtime.batches import Augment
 from edgeopt.runtime.litert import Sample
+from edgeopt.training.batches import Augment
 
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset

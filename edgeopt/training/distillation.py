@@ -6,8 +6,8 @@ from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import JOINS, RESHAPES, Op
-from edgeopt.runtime.executor import Tensor, computable_part
-from edgeopt.runtime.hooks import Hook, Step
+from edgeopt.training.executor import Tensor, computable_part
+from edgeopt.training.hooks import Hook, TrainingStep
 
 TEMPERATURE = 4.0
 _GATHERING = {Op.ADD, Op.MEAN, *JOINS, *RESHAPES}
@@ -26,7 +26,7 @@ class Distillation(Hook):
             self.ends = dict.fromkeys(value.name for value in computable_part(student).outputs)
         self.taps = list(self.ends)
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         return sum(
             _distance(op, step.values[name], step.teacher[name]) for name, op in self.ends.items()
         )

@@ -15,9 +15,9 @@ from edgeopt.ir.batching import takes_batches
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.progress import track
-from edgeopt.runtime.batches import Batch, Feed
-from edgeopt.runtime.executor import Tensor, computable_part, execute
-from edgeopt.runtime.hooks import Hook, Step, exported
+from edgeopt.training.batches import Batch, Feed
+from edgeopt.training.executor import Tensor, computable_part, execute
+from edgeopt.training.hooks import Hook, TrainingStep, exported
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-10
 _WARM_UP_STEPS = 15
@@ -169,7 +169,7 @@ class Trainer:
         return strategy.reduce("MEAN", loss, axis=None)
 
     def _gradients(self, batch: Batch, progress: Tensor) -> tuple[Tensor, list[Tensor]]:
-        tf, step = self.tf, Step(batch.teacher, batch.labels, progress, {}, [])
+        tf, step = self.tf, TrainingStep(batch.teacher, batch.labels, progress, {}, [])
 
         def constant(node: Node, value: Value) -> Tensor:
             tensor = self.current(value)

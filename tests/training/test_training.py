@@ -13,12 +13,12 @@ from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import OPS
 from edgeopt.passes.recovery.conditioning import Conditioning
-from edgeopt.passes.recovery.distillation import Distillation
-from edgeopt.runtime.batches import Feed
-from edgeopt.runtime.executor import computable_part, compute, execute
-from edgeopt.runtime.hooks import Hook, Supervision
 from edgeopt.runtime.litert import Runner
-from edgeopt.runtime.training import Schedule, train
+from edgeopt.training.batches import Feed
+from edgeopt.training.distillation import Distillation
+from edgeopt.training.executor import computable_part, compute, execute
+from edgeopt.training.hooks import Hook, Supervision
+from edgeopt.training.loop import Schedule, train
 from tests.graphs import assert_close
 
 

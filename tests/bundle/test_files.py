@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeopt.api.files import write_files
+from edgeopt.bundle.files import write_files
 from edgeopt.errors import EdgeoptError
 
 OLD, NEW = {"a.tflite": b"old a", "b": b"old b"}, {"a.tflite": b"new a", "b": b"new b"}
@@ -59,7 +59,7 @@ def test_ctrl_c_waits_for_the_renames(folder, monkeypatch):
 
 def test_a_kill_leaves_the_earlier_files_and_nothing_like_a_model(folder):
     code = (
-        "import os, pathlib, sys; from edgeopt.api.files import write_files;"
+        "import os, pathlib, sys; from edgeopt.bundle.files import write_files;"
         "os.fsync = lambda _: os.kill(os.getpid(), 9);"
         f"write_files(pathlib.Path(sys.argv[1]), {NEW})"
     )
@@ -73,7 +73,7 @@ def test_a_kill_leaves_the_earlier_files_and_nothing_like_a_model(folder):
 
 def test_a_live_runs_scratch_folder_is_left_alone(folder):
     code = (
-        "import os, pathlib, sys; from edgeopt.api.files import write_files;"
+        "import os, pathlib, sys; from edgeopt.bundle.files import write_files;"
         "os.fsync = lambda _: input('writing\\n');"
         "write_files(pathlib.Path(sys.argv[1]), {'c': b'slow'})"
     )
@@ -113,7 +113,7 @@ def test_files_get_the_usual_permissions(folder):
 def test_processes_take_turns_in_a_folder(tmp_path):
     code = """
 import pathlib, sys
-from edgeopt.api.files import alone_in, write_file
+from edgeopt.bundle.files import alone_in, write_file
 path = pathlib.Path(sys.argv[1])
 for _ in range(40):
     with alone_in(path.parent):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.table import OPS
-from edgeopt.runtime.executor import Tensor
+from edgeopt.training.executor import Tensor
 
 if TYPE_CHECKING:
-    from edgeopt.runtime.training import Trainer
+    from edgeopt.training.loop import Trainer
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """What a hook sees of one forward pass."""
 
     teacher: Mapping[str, Tensor]  # the teacher's values that hooks asked for, by name
@@ -42,11 +42,11 @@ class Hook:
         """A float constant, on its way into a node."""
         return tensor
 
-    def value(self, value: Value, tensor: Tensor, step: Step) -> Tensor:
+    def value(self, value: Value, tensor: Tensor, step: TrainingStep) -> Tensor:
         """An input of the graph or a node's output, on its way to its readers."""
         return tensor
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         """A term of the loss, as a mean over the batch."""
         return 0.0
 
@@ -91,7 +91,7 @@ class Supervision(Hook):
     def start(self, trainer: Trainer) -> None:
         self._mean = trainer.tf.reduce_mean
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainingStep) -> Tensor:
         return self.weight * self._mean(self._loss(step.labels, step.outputs[0]))
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from edgeopt.api.files import Moves, is_among, safe_stem
+from edgeopt.bundle.files import Moves, is_among, safe_stem
 from edgeopt.outcome import Verdict
 from edgeopt.report.document import Json
 

@@ -1,0 +1,1 @@
+"""The files that a run hands over, and how they take their places in a folder."""

@@ -1,0 +1,1 @@
+"""Differentiates a graph in TensorFlow: the executor, the loop, its hooks, and distillation."""
