@@ -35,6 +35,15 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Declined:
+    """A pass looked at a layer of the kind that it rewrites, and left it."""
+
+    name: str  # of the pass
+    layer: str
+    reason: str  # a clause, such as "its output is used twice"
+
+
+@dataclass(frozen=True)
 class Pass:
     """`function(graph, context, **options)` returns the same object when it has nothing to do."""
 
