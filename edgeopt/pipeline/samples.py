@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeopt.data.balance import DEFAULT_BALANCE
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.load import open_data
-from edgeopt.data.split import split, undivided
+from edgeopt.data.split import Splits, split, undivided
 from edgeopt.evaluation.outputs import class_amounts, scored_shapes
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
