@@ -26,7 +26,7 @@ def evaluate(as_json: bool, quiet: bool, **keywords: Any) -> None:
     the data cannot verify it.
     """
     from edgeopt.api import evaluating
-    from edgeopt.outcome import WITHHELD
+    from edgeopt.report.records import WITHHELD
     from edgeopt.report.terminal import show_evaluation
 
     sources = map(click.get_current_context().get_parameter_source, ("max_drop", "min_snr"))

@@ -15,8 +15,8 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.formats.load import CustomObjects, load_model, takes_weights
 from edgeopt.formats.shapes import InputShapes
 from edgeopt.ir.graph import Graph
-from edgeopt.outcome import TensorSpec
 from edgeopt.report.document import Json, document
+from edgeopt.report.records import TensorSpec
 from edgeopt.scratch import scratch_folder
 
 

@@ -20,11 +20,11 @@ from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.keras.writer import to_keras
 from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.options import Options, PreprocessOption, TaskName
-from edgeopt.outcome import Outcome, Verdict
 from edgeopt.passes.base import Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.report.document import Json, document, plain, to_json
+from edgeopt.report.records import Outcome, Verdict
 from edgeopt.targets.edgetpu.compiler import TIME_LIMIT, find_compiler
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class Rewrite(Result):
             "rewrite",
             outcome.report,
             source=origin.source,
+            notes=[*outcome.report.notes, *(each.message for each in outcome.report.diagnostics)],
             stem=self._stem,
             seed=options.seed,
             tflite_bytes=len(self.tflite),

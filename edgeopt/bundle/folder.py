@@ -17,8 +17,8 @@ from itertools import count
 from pathlib import Path
 
 from edgeopt.bundle.files import Moves, is_among, safe_stem
-from edgeopt.outcome import Verdict
 from edgeopt.report.document import Json
+from edgeopt.report.records import Verdict
 
 REPORT, PAGE = "report.json", "report.html"
 # The verdicts that keep a model from its plain name, and the word that its name then carries.

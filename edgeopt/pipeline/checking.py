@@ -15,9 +15,9 @@ from edgeopt.evaluation.verdict import Judgement
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD
 from edgeopt.preprocessing.choice import Choice
 from edgeopt.preprocessing.folding import Folding
+from edgeopt.report.records import WITHHELD
 from edgeopt.runtime.litert import Runner
 
 

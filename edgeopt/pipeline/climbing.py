@@ -15,13 +15,13 @@ from edgeopt.formats.tflite.metadata import with_updated_metadata
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD
 from edgeopt.passes.quantize.ladder import Climb, Job, Ladder, Rung
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.tuned import QuantConfig
 from edgeopt.pipeline.checking import Check, guarded
 from edgeopt.preprocessing.folding import Folding
 from edgeopt.progress import say
+from edgeopt.report.records import WITHHELD
 from edgeopt.targets.catalog import get_target
 
 _FINETUNE_SHARE = 0.4  # of the time, when qat may follow

@@ -10,7 +10,6 @@ from edgeopt.analysis.prediction import predict
 from edgeopt.data.split import Splits
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD, Outcome, Report
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import lower, runnable
 from edgeopt.passes.optimize.latency import Search
@@ -26,6 +25,7 @@ from edgeopt.passes.quantize.ladder import Job
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.recovery.records import casualties
 from edgeopt.progress import say
+from edgeopt.report.records import WITHHELD, Outcome, Report
 
 # Takes a float model through quantization to its verdict, and leaves the given report as it is.
 Finish = Callable[[Graph, Report, Options], Outcome]

@@ -10,13 +10,13 @@ from edgeopt.evaluation.fidelity import compare
 from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD, Outcome, Report
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
 from edgeopt.passes.optimize.latency import search_latency
 from edgeopt.passes.recovery.recover import Recovery, apply_lossy
 from edgeopt.pipeline.fallback import Finish, hand_over
+from edgeopt.report.records import WITHHELD, Outcome, Report
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 

@@ -19,7 +19,6 @@ from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
 from edgeopt.options import Options
-from edgeopt.outcome import WITHHELD, Calibration, Outcome, Preprocessing, Report, TensorSpec
 from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.learned_ranges import clipped
@@ -36,6 +35,7 @@ from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.climbing import Climber, Quantized
 from edgeopt.pipeline.samples import Samples, gather
 from edgeopt.preprocessing.folding import Folding
+from edgeopt.report.records import WITHHELD, Calibration, Outcome, Preprocessing, Report, TensorSpec
 from edgeopt.targets.catalog import get_target
 
 # How many layers the sensitivity analysis measures, on how many samples.

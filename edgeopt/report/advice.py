@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgeopt.evaluation.verdict import ENOUGH_SAMPLES, FEWEST_SAMPLES
-from edgeopt.outcome import WITHHELD
 from edgeopt.report.document import Json
+from edgeopt.report.records import WITHHELD
 from edgeopt.report.words import DEVICES, LINKS, SEEN_IN_TRAINING, capacity, counted, size, some
 
 Tone = Literal["good", "doubt", "bad"]

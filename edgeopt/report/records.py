@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from edgeopt.analysis.findings import SCHEMA, Prediction
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Shape, Value
 
@@ -74,6 +75,7 @@ class Report:
     before: Prediction
     after: Prediction
     passes: list[AppliedPass] = field(default_factory=list)
+    declined: list[Any] = field(default_factory=list)
     recovery: Any = None
     optimization: Any = None
     preprocessing: Preprocessing | None = None
@@ -85,6 +87,7 @@ class Report:
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def list_pass(self, name: str, layers: Iterable[str], lossy: bool) -> None:
         """A pass that runs again keeps its one entry, which gains the layers."""
