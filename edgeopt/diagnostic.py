@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Severity = Literal["note", "warning", "error"]  # an error keeps the file from being of use
+# A note is detail, which the end of a rewrite leaves to the page. A warning tells of something
+# assumed, unseen or left to do. An error keeps the file from being of use.
+Severity = Literal["note", "warning", "error"]
 
 
 @dataclass(frozen=True)

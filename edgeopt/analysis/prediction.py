@@ -209,7 +209,7 @@ class _Predictor:
             rule=rule.name,
             reason=breach.reason,
             fix=rule.fix(node),
-            advice=rule.advice,
+            advice=rule.advice(node),
             evidence=str(rule.evidence),
             certain=rule.certain,
             stranded=self.stranded[breach],

@@ -39,7 +39,7 @@ class Rule:
     effect: Effect
     evidence: Evidence
     fix: Check  # the name of the pass that cures it for this node
-    advice: str | None  # what a person can do instead
+    advice: Check  # what a person can do instead
 
     @property
     def certain(self) -> bool:
@@ -58,16 +58,17 @@ def rule(
     effect: Effect,
     evidence: Evidence,
     fix: str | Check | None = None,
-    advice: str | None = None,
+    advice: str | Check | None = None,
 ) -> Callable[[Check], Rule]:
     """Make a rule of a check whose docstring is the sentence."""
     scope = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
     fixer = fix if callable(fix) else lambda _: fix
+    adviser = advice if callable(advice) else lambda _: advice
 
     def make(check: Check) -> Rule:
         name = check.__name__.replace("_", "-")
         sentence = (inspect.getdoc(check) or name).replace("\n", " ")
-        return Rule(name, sentence, check, scope, effect, evidence, fixer, advice)
+        return Rule(name, sentence, check, scope, effect, evidence, fixer, adviser)
 
     return make
 

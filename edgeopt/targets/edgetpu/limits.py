@@ -8,10 +8,10 @@ import numpy as np
 
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.layout import split_axis
-from edgeopt.ir.ops.names import CONVS, POOLS, REDUCTIONS, Op
+from edgeopt.ir.ops.names import CONVS, LSTM, POOLS, REDUCTIONS, Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import dilations, has_constant_first, spread_dilations
-from edgeopt.ir.ops.table import WEIGHTED, version_of
+from edgeopt.ir.ops.table import OPS, WEIGHTED, version_of
 from edgeopt.targets.edgetpu.ops import MAPPED, UNDOCUMENTED
 from edgeopt.targets.rule import Effect, Evidence, rule, shapes, sides, tensors
 
@@ -41,12 +41,27 @@ def supported_op(node: Node) -> str | None:
     return None if node.op in MAPPED else str(node.attrs.get("custom_code", node.op))
 
 
+def _way_to_eight_bits(node: Node) -> str:
+    if node.op == LSTM:
+        return "Start from the Keras model: with --trust-model, its LSTM is unrolled and quantized."
+    has_int8_form = node.op in OPS and (node.op not in WEIGHTED or node.only_input_varies)
+    if has_int8_form and node.input.is_float:
+        return "Quantize the float model with `edgeopt rewrite --data`, or do this on the host."
+    return "Do this step on the host."
+
+
+def _way_to_three_dimensions(node: Node) -> str:
+    if any(value.rank > 4 for value in tensors(node)):
+        return "Do steps that need a fifth axis on the host."
+    return "Keep the first of four axes at 1, or do this step on the host."
+
+
 @rule(
     MAPPED,
     Effect.CPU,
     Evidence.DOCUMENTED,
     fix=lambda node: REPLACEMENTS.get(node.op),
-    advice="Quantize the float model with `edgeopt rewrite --data`, or do this step on the host.",
+    advice=_way_to_eight_bits,
 )
 def eight_bits(node: Node) -> str | None:
     """Tensors must be int8 or uint8."""
@@ -59,7 +74,7 @@ def eight_bits(node: Node) -> str | None:
     Effect.CPU,
     Evidence.DOCUMENTED,
     fix=lambda node: "tile-to-resize" if node.op in (Op.PACK, Op.TILE, Op.RESHAPE) else None,
-    advice="Use a batch of 1, and do steps that need a fifth axis on the host.",
+    advice=_way_to_three_dimensions,
 )
 def three_dimensions(node: Node) -> str | None:
     """Only the three innermost dimensions may exceed 1."""
