@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from edgeopt.ir.builder import Builder
@@ -14,7 +16,34 @@ from edgeopt.ir.pattern import Match, P, matches
 
 Replace = Callable[..., Value | Sequence[Value] | None]
 
-_MAX_SWEEPS = 100
+_MAX_SWEEPS = 100  # more can only mean that the rules undo one another
+
+# A pass is a plain function from graph to graph, so its rules' reasons leave by this side door.
+_HEARD: ContextVar[list[tuple[str, str]]] = ContextVar("declines")
+
+
+class Decline(Exception):
+    """Raised by a rule that leaves a node of the kind that it is for. Its text says why."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Decline(otherwise)
+
+
+def note_decline(node: Node, reason: str) -> None:
+    """For a pass that decides outside any rule."""
+    _HEARD.get([]).append((node.layer, reason))
+
+
+@contextmanager
+def hearing_declines() -> Iterator[list[tuple[str, str]]]:
+    """Gathers the layers that are declined meanwhile, each with its reason."""
+    token = _HEARD.set([])
+    try:
+        yield _HEARD.get()
+    finally:
+        _HEARD.reset(token)
 
 
 @dataclass(frozen=True)
@@ -27,8 +56,9 @@ class Rule:
 def rule(pattern: P | str | Collection[str], shared: bool = False) -> Callable[[Replace], Rule]:
     """Make a rule of `replace(b, node, **bindings)`, which builds the node's new outputs.
 
-    It returns None to decline. A bare op matches with or without a fused activation. A match whose
-    inner values are also used elsewhere is skipped, unless `shared` allows it.
+    It declines by returning None, or by raising `Decline` where a user would ask why. A bare op
+    matches with or without a fused activation. A match whose inner values are also used elsewhere
+    is skipped, unless `shared` allows it.
     """
     root = pattern if isinstance(pattern, P) else P(pattern, fused=True)
     return lambda function: Rule(root, function, shared)
@@ -43,8 +73,11 @@ def apply_rules(graph: Graph, *rules: Rule, once: bool = False) -> Graph:
     for _ in range(_MAX_SWEEPS):
         if not any(node.op in rule.pattern.ops for node in graph.nodes for rule in rules):
             return graph
-        swept = Editor(graph).sweep(rules)
+        editor = Editor(graph)
+        swept = editor.sweep(rules)
         if swept is graph or once:
+            for node, reason in editor.declined.items():
+                note_decline(node, reason)
             return swept
         graph = swept
     raise BrokenGraphError("the rules never stop rewriting one another's results")
@@ -57,6 +90,7 @@ class Editor(Builder):
         # A learned range outlives its value, and must not pass to a new one of that name.
         super().__init__([*graph.values, *graph.source.ranges])
         self.original = graph
+        self.declined: dict[Node, str] = {}
         self._producers: dict[Value, Node] = {}
         self._uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._uses.update(graph.outputs)
@@ -76,6 +110,7 @@ class Editor(Builder):
             node = substitute(old, self._aliases)
             if any(self._try(rule, node) for rule in rules if node.op in rule.pattern.ops):
                 changed = True
+                self.declined.pop(node, None)
             else:
                 self.nodes.append(node)
                 self._producers.update(dict.fromkeys(node.outputs, node))
@@ -88,7 +123,11 @@ class Editor(Builder):
             if not rule.shared and self._escapes(match):
                 continue
             self.layer, start = node.layer, len(self.nodes)
-            result = rule.replace(self, node, **match.bindings)
+            try:
+                result = rule.replace(self, node, **match.bindings)
+            except Decline as reason:
+                self.declined.setdefault(node, str(reason))
+                result = None
             built, self.nodes[start:] = self.nodes[start:], []
             results = [result] if isinstance(result, Value) else result
             if results is not None and self._commit(node, built, results):

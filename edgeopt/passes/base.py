@@ -1,10 +1,11 @@
-"""What a pass is, and the one wrapper that runs it."""
+"""What a pass is, and what it may consult."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from edgeopt.errors import EdgeoptError
@@ -15,6 +16,13 @@ from edgeopt.ir.rewrite import Rule, apply_rules
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset
     from edgeopt.targets.target import Target
+
+
+class Form(Enum):
+    """What a pass needs of the graph that it is given."""
+
+    STATIC = auto()  # every size but the batch is fixed
+    FLOAT = auto()  # and it is not quantized
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Pass:
 
     name: str
     function: Callable[..., Graph]
+    needs: Form = Form.STATIC
     lossy: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     refits: bool = False  # it repairs its own damage, so recovery need not refit the layers again
@@ -85,7 +94,9 @@ def exact(name: str) -> Callable[[Callable[..., Graph] | Rule], Pass]:
 
 def lossy(name: str, refits: bool = False) -> Callable[[Callable[..., Graph] | Rule], Pass]:
     """Make a pass that changes the model's function, and so is followed by recovery."""
-    return lambda definition: Pass(name, _as_function(definition), lossy=True, refits=refits)
+    return lambda definition: Pass(
+        name, _as_function(definition), Form.FLOAT, lossy=True, refits=refits
+    )
 
 
 def _as_function(definition: Callable[..., Graph] | Rule) -> Callable[..., Graph]:

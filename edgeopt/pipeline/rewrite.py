@@ -23,12 +23,12 @@ from edgeopt.passes.base import Context
 from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import (
-    Rewritten,
     as_judged,
     canonicalize_with_log,
     lower_with_log,
     runnable,
 )
+from edgeopt.passes.manager import PassResult, run_passes
 from edgeopt.passes.quantize.sensitivity import sensitivity
 from edgeopt.passes.quantize.tuned import QuantConfig
 from edgeopt.pipeline.checking import Check
@@ -131,12 +131,8 @@ class _Rewrite:
             raise EdgeoptError("--eval-data only judges the result. Give --data to calibrate on.")
 
     def _apply_exact(self, graph: Graph) -> Graph:
-        for each in self.passes:
-            if not each.lossy and (changed := each(graph, Context(self.target))) is not graph:
-                kept = set(changed.nodes)
-                layers = dict.fromkeys(node.layer for node in graph.nodes if node not in kept)
-                graph = self._log(Rewritten(changed, {each.name: tuple(layers)}))
-        return graph
+        exact = [each for each in self.passes if not each.lossy]
+        return self._log(run_passes(graph, exact, Context(self.target)))
 
     def _lower(self, graph: Graph) -> Graph:
         return self._log(lower_with_log(graph, self.target))
@@ -221,10 +217,10 @@ class _Rewrite:
             worst = (f"{each.layer} ({each.share:.0%})" for each in report.sensitivity[:3])
             report.reason += f" Rounding costs most in {', '.join(worst)}."
 
-    def _log(self, rewritten: Rewritten) -> Graph:
+    def _log(self, rewritten: PassResult) -> Graph:
         for name, layers in rewritten.changes.items():
             self.report.list_pass(name, layers, lossy=False)
-        self.report.notes += rewritten.warnings
+        self.report.notes += [each.message for each in rewritten.notes]
         return rewritten.graph
 
 

@@ -23,8 +23,8 @@ from edgeopt.passes.lossy.transpose_conv_to_upsampling import (
     transposed_convolutions,
 )
 from edgeopt.passes.lower import lower, runnable
+from edgeopt.passes.manager import PassResult, run_passes
 from edgeopt.passes.recovery.observation import fitting_samples
-from edgeopt.passes.recovery.records import PassRun, applied
 from edgeopt.progress import track
 
 # In the order in which they are applied. A site goes by the layer of its last node.
@@ -77,17 +77,15 @@ def ranked_candidates(
     return sorted(found, key=lambda each: each.sensitivity / each.gain)
 
 
-def apply_candidates(
-    graph: Graph, candidates: Sequence[Candidate], context: Context
-) -> tuple[Graph, list[PassRun]]:
+def apply_candidates(graph: Graph, candidates: Sequence[Candidate], context: Context) -> PassResult:
     """A site that an earlier change has done away with is passed over."""
-    runs = []
+    result = PassResult(graph)
     for each, find in _SITES:
         asked = {layer for one in candidates if one.name == each.name for layer in one.layers}
-        if layers := [site[-1].layer for site in find(graph) if site[-1].layer in asked]:
-            before, graph = graph, each.with_options(layers=layers)(graph, context)
-            runs.append(applied(each, before, graph))
-    return graph, runs
+        if layers := [site[-1].layer for site in find(result.graph) if site[-1].layer in asked]:
+            there = each.with_options(layers=layers)
+            result = result.then(run_passes(result.graph, [there], context))
+    return result
 
 
 def _changes(graph: Graph) -> Iterator[tuple[Pass, list[str]]]:

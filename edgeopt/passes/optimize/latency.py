@@ -19,6 +19,7 @@ from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lossy.prune_channels import UnreachableError, overflow, prune_channels
 from edgeopt.passes.lossy.substitute_activations import substitute_activations, unmappable
 from edgeopt.passes.lower import lower
+from edgeopt.passes.manager import PassResult, PassRun, run_passes
 from edgeopt.passes.optimize.candidates import (
     Candidate,
     apply_candidates,
@@ -28,7 +29,6 @@ from edgeopt.passes.optimize.candidates import (
 from edgeopt.passes.optimize.records import Attempt
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.limits import broken_limits, budget_used, figures
-from edgeopt.passes.recovery.records import PassRun, applied
 from edgeopt.passes.recovery.recover import Coach, Recovery
 from edgeopt.progress import say
 
@@ -40,8 +40,6 @@ _NARROWINGS, _NARROWING = 6, 0.25
 # the time that one must save rises from the first figure, with the budget whole, to the second.
 _LEAST_GAIN, _LEAST_GAIN_WHEN_SPENT = 0.05, 0.15
 _LEAST_MS = 0.1  # the call alone costs as much on the fastest link
-
-_Build = Callable[[], tuple[Graph, list[PassRun]]]
 
 
 @dataclass(frozen=True)
@@ -143,16 +141,13 @@ class Search:
         return not self.out_of_time
 
     def _apply(self, change: str, step: Pass, allowed: float, time: float) -> bool:
-        def build() -> tuple[Graph, list[PassRun]]:
-            graph = step(self.graph, self.context)
-            return graph, [applied(step, self.graph, graph)]
-
+        build = partial(run_passes, self.graph, [step], self.context)
         return self._attempt(change, build, allowed, time)
 
     def _attempt(
         self,
         change: str,
-        build: _Build,
+        build: Callable[[], PassResult],
         allowed: float,
         time: float,
         sites: Sequence[Candidate] = (),
@@ -165,9 +160,10 @@ class Search:
         coach, last = self.coach, self.kept[-1]
         started, rounds, until = coach.seconds, len(coach.rounds), coach.deadline(time)
         try:
-            graph, passes = build()
+            built = build()
         except UnreachableError:
             return self._note(Attempt(change, False, "The layers cannot get that narrow."))
+        graph, passes = built.graph, built.runs
         gain = 1 - duration(graph, self.context) / last.duration
         fits = overflow(graph, self.target) <= 0
         if allowed == _OPTIONAL and last.fits and not fits:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from edgeopt.evaluation.fidelity import Fidelity
+from edgeopt.passes.manager import PassRun
 from edgeopt.passes.optimize.candidates import Candidate
 from edgeopt.passes.recovery.limits import lowest_snr
-from edgeopt.passes.recovery.records import PassRun
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.operands import has_real_weights
-from edgeopt.passes.base import Pass
-
-
-@dataclass(frozen=True)
-class PassRun:
-    name: str
-    options: dict[str, Any]
-    changed: bool
-    layers: list[str]  # where it changed the architecture or imposed a structure
+from edgeopt.passes.manager import PassRun
 
 
 @dataclass(frozen=True)
@@ -55,23 +46,6 @@ class LossyRecord:
     parameters: tuple[int, int]  # weights, before and after
     sparsity: float | None  # the share of all weights that are zero, if any layer keeps a structure
     notes: list[str]
-
-
-def applied(each: Pass, before: Graph, after: Graph) -> PassRun:
-    old, new = _outlines(before), _outlines(after)
-    layers = [layer for layer, outline in old.items() if new.get(layer) != outline]
-    return PassRun(each.name, dict(each.options), after is not before, layers)
-
-
-def _outlines(graph: Graph) -> dict[str, list[Any]]:
-    """For each layer, what a refit leaves alone."""
-    outlines: dict[str, list[Any]] = {}
-    for node in graph.nodes:
-        shape = node.weights.shape if has_real_weights(node) else None
-        outlines.setdefault(node.layer, [graph.source.keep.get(node.layer)]).append(
-            (node.op, shape)
-        )
-    return outlines
 
 
 def summarize(

@@ -17,12 +17,13 @@ from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
+from edgeopt.passes.manager import run_passes
 from edgeopt.passes.recovery.conditioning import Conditioning
 from edgeopt.passes.recovery.features import Features
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
 from edgeopt.passes.recovery.limits import broken_limits
 from edgeopt.passes.recovery.observation import fitting_samples
-from edgeopt.passes.recovery.records import LossyRecord, PassRun, Round, applied, summarize
+from edgeopt.passes.recovery.records import LossyRecord, Round, summarize
 from edgeopt.passes.recovery.refit import refit
 from edgeopt.passes.recovery.structure import Structure
 from edgeopt.progress import say
@@ -71,14 +72,15 @@ def apply_lossy(
     """
     stages = [list(stage) for _, stage in groupby(sorted(passes, key=_stage), _stage)]
     if context.data is None:
-        result, changes = _apply(graph, [each for stage in stages for each in stage], context)
-        return result, summarize(graph, result, changes)
+        bare = run_passes(graph, sorted(passes, key=_stage), context, refit)
+        return bare.graph, summarize(graph, bare.graph, bare.runs)
     coach = Coach(original or graph, context, recovery or Recovery())
     result, changes, fidelity = fold(graph, context), [], None
     for index, stage in enumerate(stages):
         before, until = result, coach.deadline(1 / (len(stages) - index))
-        result, done = _apply(result, stage, coach.context)
-        changes += done
+        done = run_passes(result, stage, coach.context, refit)
+        result = done.graph
+        changes += done.runs
         if result is not before:
             result, fidelity = coach.recover(result, until)
     result = coach.finished(result) if fidelity else graph
@@ -87,17 +89,6 @@ def apply_lossy(
 
 def _stage(each: Pass) -> int:
     return _STAGES.get(each.name, 0)
-
-
-def _apply(graph: Graph, passes: Sequence[Pass], context: Context) -> tuple[Graph, list[PassRun]]:
-    changes = []
-    for each in passes:
-        say(f"Applying {each.name}")
-        before, graph = graph, each(graph, context)
-        changes.append(applied(each, before, graph))
-        if graph is not before and not each.refits:
-            graph = refit(graph, before, context)
-    return graph, changes
 
 
 class Coach:

@@ -167,6 +167,6 @@ def test_the_log_names_passes_and_layers_and_warns_of_growth():
         "split-grouped-conv": ("grouped",),
         "leaky-relu-to-prelu": ("leaky",),
     }
-    (warning,) = result.warnings
-    assert "'grouped' became 66 ops" in warning
+    (warning,) = result.notes
+    assert "'grouped' became 66 ops" in warning.message
     assert lower_with_log(result.graph, EDGETPU).changes == {}
