@@ -33,12 +33,12 @@ def compile_(
     The compiler's own flags pass through, as in `edgeopt compile model.tflite -a -n 2`. Put them
     after `--` if they clash with those below. Without a compiler, it prints the command to run.
     """
-    from edgeopt.api.compiling import Compiler, compile_tflite
+    from edgeopt.api.compiling import compile_tflite, find_compiler
     from edgeopt.report.terminal import show_compilation
-    from edgeopt.targets.edgetpu.compiler import find_compiler
+    from edgeopt.targets.compiler import Invocation
 
     models, passed = _models_and_flags(arguments)
-    asked = Compiler(find_compiler(compiler), passed, compiler_time_limit, not no_search)
+    asked = Invocation(find_compiler(compiler), passed, compiler_time_limit, not no_search)
     with progress_unless(quiet):
         report = compile_tflite(models, output, asked)
     failed = bool(report["actual"] and not report["actual"]["ok"])

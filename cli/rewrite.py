@@ -120,11 +120,11 @@ def rewrite(
     float.
     """
     from edgeopt.api import rewriting
+    from edgeopt.api.compiling import find_compiler
     from edgeopt.bundle.files import prepare_folder
-    from edgeopt.targets.edgetpu.compiler import find_compiler
 
     # These mistakes should not wait for the end of a long run.
-    program = None if no_compile else find_compiler(compiler)
+    program = None if no_compile else find_compiler(compiler, keywords["target"])
     prepare_folder(output)
     with progress_unless(quiet):
         result = rewriting.rewrite(model, **keywords)

@@ -10,6 +10,7 @@ from edgeopt.analysis.latency import Latency
 from edgeopt.analysis.memory import Memory
 from edgeopt.analysis.precision import Quantization
 from edgeopt.ir.node import Shape
+from edgeopt.targets.catalog import get_target
 
 SCHEMA = 1
 
@@ -97,6 +98,6 @@ class Prediction:
 
     @property
     def ready_to_compile(self) -> bool:
-        """Whether that holds for the file as it is, which the Edge TPU compiler would be given."""
+        """Whether that holds for the file as it is, which the target's compiler would be given."""
         is_source = self.quantization in ("full-integer", "float-edge") and not self.compiled
-        return self.maps_and_fits and is_source and self.target == "edgetpu"
+        return self.maps_and_fits and is_source and get_target(self.target).compiler is not None

@@ -11,10 +11,11 @@ import numpy as np
 
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Node
+from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import RESHAPES, Op
+from edgeopt.targets.link import Link
 from edgeopt.targets.rule import tensors
-from edgeopt.targets.target import MIB, Link, Timing
+from edgeopt.targets.target import MIB, Timing
 
 # A host between a desktop and a Cortex-A53 board, which HOST_RANGE reaches down and up to.
 HOST_MS_PER_MULTIPLY_ADD = 0.2e-6
@@ -90,14 +91,14 @@ class Schedule:
 
     def _transfers(self, link: Link) -> tuple[float, float]:
         """Each crossing between host and device pays for its call and its tensors."""
-        sent, received = link.send(self.instruction_bytes), 0.0
+        sent, received = _sending(self.instruction_bytes, link), 0.0
         for nodes in self.subgraphs:
             inside = set(nodes)
             read = dict.fromkeys(value for node in nodes for value in node.variables)
             entering = (v for v in read if self.graph.producer(v) not in inside and not v.variable)
-            sent += link.call + link.send(sum(value.size for value in entering))
+            sent += link.call + _sending(sum(value.size for value in entering), link)
             received += sum(
-                link.receive(value)
+                _receiving(value, link)
                 for node in nodes
                 for value in node.outputs
                 if value in self.graph.outputs or not inside.issuperset(self.graph.consumers(value))
@@ -119,6 +120,15 @@ def schedule(
     )
     instructions = sum(map(timing.instructions, device_ms))
     return Schedule(graph, subgraphs, device_ms, host_ms, instructions, traffic)
+
+
+def _sending(size: int, link: Link) -> float:
+    return link.per_input_mib * size / MIB
+
+
+def _receiving(value: Value, link: Link) -> float:
+    pixels = value.size / max(value.channels, 1)
+    return link.per_output_mib * value.size / MIB + link.per_output_megapixel * pixels / 1e6
 
 
 def _on_host(node: Node) -> float:

@@ -10,7 +10,6 @@ from edgeopt.analysis.precision import is_edge
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.names import RESHAPES, Op
-from edgeopt.targets.edgetpu.executable import is_compiled
 from edgeopt.targets.rule import Effect, Rule
 from edgeopt.targets.target import Target
 
@@ -55,8 +54,7 @@ class Placement:
 
 def place(graph: Graph, target: Target) -> Placement:
     """For a quantized graph."""
-    if any(map(is_compiled, graph.nodes)):
-        parts = [[node] for node in graph.nodes if is_compiled(node)]
+    if parts := [[node] for node in target.programs_in(graph)]:
         return Placement(parts, parts, set(), {}, [], [], [], {})
 
     breaches = {node: found for node in graph.nodes if (found := _breaches(node, target))}

@@ -10,8 +10,7 @@ from typing import Literal
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.spatial import has_constant_first
 from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.targets.edgetpu.executable import Parameters
-from edgeopt.targets.edgetpu.transcript import CompiledModel
+from edgeopt.targets.compiler import CompiledModel, Parameters
 from edgeopt.targets.target import KIB, Capacity, Stored
 
 Fit = Literal["yes", "no", "borderline"]

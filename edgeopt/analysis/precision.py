@@ -81,7 +81,9 @@ def as_if_quantized(graph: Graph, target: Target) -> tuple[Graph, list[Node]]:
             forms[value, integer] = convert(op, forms[value, not integer], dtype, layer)
         return forms.setdefault((value, integer), _integer(value, np.int8) if integer else value)
 
-    inputs = tuple(_integer(value, np.uint8) if value.is_float else value for value in graph.inputs)
+    inputs = tuple(
+        _integer(value, target.input_type) if value.is_float else value for value in graph.inputs
+    )
     for value, fed in zip(graph.inputs, inputs):
         if value.is_float:
             forms[value, True] = convert(Op.QUANTIZE, fed, np.int8, value.name)
@@ -98,7 +100,7 @@ def as_if_quantized(graph: Graph, target: Target) -> tuple[Graph, list[Node]]:
         nodes.append(stand_ins[-1])
 
     outputs = tuple(
-        convert(Op.QUANTIZE, forms[value, True], np.uint8, value.name)
+        convert(Op.QUANTIZE, forms[value, True], target.output_type, value.name)
         if (value, True) in forms
         else value
         for value in graph.outputs

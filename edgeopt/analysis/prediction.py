@@ -18,8 +18,9 @@ from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
 from edgeopt.ir.shapes import open_input
-from edgeopt.targets.edgetpu.executable import is_compiled, read_parameters
-from edgeopt.targets.edgetpu.transcript import CompiledModel
+from edgeopt.targets.catalog import compiled_for
+from edgeopt.targets.compiler import CompiledModel
+from edgeopt.targets.link import HOST
 from edgeopt.targets.rule import Effect, sides
 from edgeopt.targets.target import MIB, Capacity, Stored, Target
 
@@ -60,12 +61,17 @@ def with_compiler_figures(
 class _Predictor:
     def __init__(self, given: Graph, target: Target) -> None:
         self.given, self.target = given, target
-        self.compiled = any(map(is_compiled, given.nodes))
-        if self.compiled and target.cache is None:
+        if (other := compiled_for(given)) and other.name != target.name:
             raise EdgeoptError(
-                f"{given.source.name} is compiled for the Edge TPU. Analyze it for that target, "
-                f"or give the model that it was compiled from."
+                f"{given.source.name} is compiled for the {other.full_name}. Analyze it for that "
+                "target, or give the model that it was compiled from."
             )
+        self.programs = {
+            node: target.compiler.read_parameters(node)
+            for node in target.programs_in(given)
+            if target.compiler
+        }
+        self.compiled = bool(self.programs)
         self.quantization = quantization_of(given)
         self.graph, self.shown = given, list(given.nodes)
         if self.quantization == "float" and target.rules and not self.compiled:
@@ -145,7 +151,7 @@ class _Predictor:
         capacities = (self.capacity.high, self.capacity.estimate, self.capacity.low)
         streamed = [memory.streamed(sizes, capacity) for capacity in capacities]
         if self.compiled:
-            streamed = [{node: read_parameters(node).streamed_bytes for node in sizes}] * 3
+            streamed = [{node: each.streamed_bytes for node, each in self.programs.items()}] * 3
         return latency.schedule(self.graph, subgraphs, streamed, self.target.timing)
 
     def _totals(self, schedule: Schedule | None) -> dict[str, Latency]:
@@ -156,13 +162,14 @@ class _Predictor:
     def _latencies(self) -> dict[str, Latency]:
         if self.compiled:
             self.notes.append(
-                "A compiled file does not show its layers, so the latency leaves out the TPU's own "
-                "computing. Analyze the model that it was compiled from for that."
+                "A compiled file does not show its layers, so the latency leaves out the "
+                f"{self.target.label}'s own computing. Analyze the model that it was compiled from "
+                "for that."
             )
-        if self.target.device != "cpu":
+        if not self.target.is_host:
             return self._totals(self.schedule)
         try:
-            return {"cpu": latency.measure(self.graph)}
+            return {HOST: latency.measure(self.graph)}
         except ModelError as error:
             self.notes.append(f"The latency was not measured. {error}")
             return {}
@@ -174,7 +181,7 @@ class _Predictor:
         if self.target.cache is None:
             return None
         if self.compiled:
-            return memory.from_file([read_parameters(node) for node in self.mapped], self.capacity)
+            return memory.from_file(list(self.programs.values()), self.capacity)
         return memory.summarize(self.sizes, self.capacity)
 
     def _with_multiple_subgraphs(self) -> Subgraphs | None:
@@ -187,8 +194,7 @@ class _Predictor:
 
     def _compiler_flags(self) -> list[str]:
         names = [node.input.name for node in trailing_reshapes(self.graph, self.placement)]
-        names = [name for name in names if "," not in name]  # the flag cannot spell these
-        return [f"--intermediate_tensors={','.join(names)}"] if names else []
+        return self.target.compiler.cut_flags(names) if self.target.compiler else []
 
     def _max_fps(self) -> float | None:
         peak = self.target.operations_per_second
@@ -245,9 +251,9 @@ class _Predictor:
         schedule, timing = self.schedule, self.target.timing
         return OpPrediction(
             index=index,
-            op=str(node.attrs.get("custom_code", node.op) if is_compiled(node) else node.op),
+            op=str(node.attrs["custom_code"] if node in self.programs else node.op),
             layer=node.layer,
-            placement=self.target.device if node in self.on_device else "cpu",
+            placement=self.target.placement if node in self.on_device else HOST,
             certain=node not in self.placement.uncertain,
             reason=reason,
             fix=fix,

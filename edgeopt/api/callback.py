@@ -13,7 +13,7 @@ from edgeopt.errors import ModelError, TargetWarning
 from edgeopt.passes.lower import canonicalize, lower
 from edgeopt.report.advice import problems, remarks
 from edgeopt.report.document import Json, document
-from edgeopt.targets.catalog import get_target
+from edgeopt.targets.catalog import DEFAULT_TARGET, get_target
 
 
 class TargetCheck(keras.callbacks.Callback):  # type: ignore[misc]
@@ -24,7 +24,7 @@ class TargetCheck(keras.callbacks.Callback):  # type: ignore[misc]
     """
 
     def __init__(
-        self, target: str = "edgetpu", *, strict: bool = False, **loading: Unpack[Loading]
+        self, target: str = DEFAULT_TARGET, *, strict: bool = False, **loading: Unpack[Loading]
     ) -> None:
         super().__init__()
         self.target, self.strict, self.loading = get_target(target), strict, loading

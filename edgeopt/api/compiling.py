@@ -1,11 +1,11 @@
-"""Runs the Edge TPU compiler, where there is one, and sets its figures beside the prediction."""
+"""Runs a target's compiler, where there is one, and sets its figures beside the prediction."""
 
 from __future__ import annotations
 
-import re
+import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeopt.analysis.findings import Prediction
@@ -17,23 +17,8 @@ from edgeopt.formats.load import load_model
 from edgeopt.progress import say
 from edgeopt.report.advice import problems
 from edgeopt.report.document import Json, document, plain
-from edgeopt.targets.edgetpu.compiler import (
-    TIME_LIMIT,
-    Compilation,
-    compile_command,
-    compile_models,
-)
-from edgeopt.targets.edgetpu.target import EDGETPU
-
-_NAMES_A_CUT = re.compile(r"--intermediate_tensors|-[sad]*i")
-
-
-@dataclass(frozen=True)
-class Compiler:
-    program: Path | None
-    flags: Sequence[str] = ()
-    time_limit: float = TIME_LIMIT
-    search: bool = True
+from edgeopt.targets.catalog import DEFAULT_TARGET, get_target
+from edgeopt.targets.compiler import Compilation, Invocation
 
 
 @dataclass(frozen=True)
@@ -60,28 +45,39 @@ class Compiled:
         """A lone model's prediction, with the compiler's memory figures where it gave some."""
         (prediction,) = self.predictions
         if self.actual and self.actual.ok and len(self.actual.models) == 1:
-            return with_compiler_figures(prediction, self.actual.models[0], EDGETPU)
+            target = get_target(prediction.target)
+            return with_compiler_figures(prediction, self.actual.models[0], target)
         return prediction
 
 
-def compile_tflite(paths: Sequence[Path], folder: Path, compiler: Compiler) -> Json:
+def find_compiler(named: str | Path | None, target: str = DEFAULT_TARGET) -> Path | None:
+    """The program that the user named, else the target's on PATH, else None."""
+    compiler = get_target(target).compiler
+    program = named or (compiler.name if compiler else None)
+    found = shutil.which(program) if program else None
+    if named and not found:
+        raise EdgeoptError(f"The compiler {str(named)!r} is not a program that can be run.")
+    return Path(found).absolute() if found else None
+
+
+def compile_tflite(paths: Sequence[Path], folder: Path, asked: Invocation) -> Json:
     """The report of `edgeopt compile`."""
     if not paths:
         raise EdgeoptError("Name at least one .tflite file to compile.")
     graphs = [load_model(path) for path in paths]
     if keras := [path for path, graph in zip(paths, graphs) if not graph.is_from_tflite]:
         raise ModelError(f"{keras[0]} is not a TFLite file. `edgeopt rewrite` makes one of it.")
-    predictions = predict_together(graphs, EDGETPU)
+    predictions = predict_together(graphs, get_target(DEFAULT_TARGET))
     notes = []
     for path, prediction in zip(paths, predictions):
         if prediction.compiled:
             raise ModelError(f"{path} is already compiled. `edgeopt analyze` reads its figures.")
         if prediction.quantization == "float":
             notes.append(f"{path} is in float: the compiler needs the int8 of `edgeopt rewrite`.")
-        elif compiler.program is None:
+        elif asked.program is None:
             notes += problems(plain(prediction))
-    with alone_in(folder) if compiler.program else nullcontext():
-        compiled = compile_files(paths, predictions, folder, compiler)
+    with alone_in(folder) if asked.program else nullcontext():
+        compiled = compile_files(paths, predictions, folder, asked)
         if compiled.actual:
             stems = [path.stem for path in paths]
             stale = compiled_files(folder, stems).difference(path.name for path in compiled.files)
@@ -92,22 +88,16 @@ def compile_tflite(paths: Sequence[Path], folder: Path, compiler: Compiler) -> J
 
 
 def compile_files(
-    paths: Sequence[Path], predictions: Sequence[Prediction], folder: Path, compiler: Compiler
+    paths: Sequence[Path], predictions: Sequence[Prediction], folder: Path, asked: Invocation
 ) -> Compiled:
-    flags = list(compiler.flags)
-    if len(predictions) == 1 and not any(map(_NAMES_A_CUT.match, flags)):
-        flags += predictions[0].compiler_flags
-    if compiler.program is None:
-        return Compiled(compile_command(paths, folder, flags), predictions, None)
-    say(f"Running {compiler.program}")
-    actual = compile_models(
-        compiler.program,
-        paths,
-        folder,
-        flags,
-        time_limit=compiler.time_limit,
-        search=compiler.search,
-    )
+    compiler = get_target(predictions[0].target).compiler
+    assert compiler
+    if len(predictions) == 1 and not compiler.has_cut(asked.flags):
+        asked = replace(asked, flags=[*asked.flags, *predictions[0].compiler_flags])
+    if asked.program is None:
+        return Compiled(compiler.command(paths, folder, asked), predictions, None)
+    say(f"Running {asked.program}")
+    actual = compiler.run(paths, folder, asked)
     return Compiled(actual.command, predictions, actual)
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from edgeopt import progress
-from edgeopt.api.compiling import Compiler, compile_files
+from edgeopt.api.compiling import compile_files, find_compiler
+from edgeopt.api.hand_over import hand_over
 from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
-from edgeopt.api.vitis import handover
 from edgeopt.bundle.files import Moves, StrPath, alone_in, safe_stem, write_files
 from edgeopt.bundle.folder import PAGE, REPORT, describe, is_usable, make_way, mark_of
 from edgeopt.errors import EdgeoptError, ModelError
@@ -25,7 +25,8 @@ from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.report.document import Json, document, plain, to_json
 from edgeopt.report.records import Outcome, Verdict
-from edgeopt.targets.edgetpu.compiler import TIME_LIMIT, find_compiler
+from edgeopt.targets.catalog import get_target
+from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
 if TYPE_CHECKING:
     from edgeopt.evaluation.saliency import Saliency
@@ -116,16 +117,16 @@ class Rewrite(Result):
         compiler's result.
         """
         folder, stem = Path(folder), safe_stem(name) if name else self._stem
-        program = (
-            find_compiler(None if compiler is True else os.fspath(compiler)) if compiler else None
-        )
+        target = get_target(self._outcome.report.target)
+        named = None if isinstance(compiler, bool) else os.fspath(compiler)
+        program = find_compiler(named, target.name) if compiler else None
         files = self._models(stem, keras)
         report = self.report | plain({"stem": stem, "after": self._outcome.report.after})
         report["files"] = [describe(role, *file) for role, file in files.items()]
         model = [folder / name for role, (name, _) in files.items() if role == "int8"]
-        compiles = is_usable(report) and report["target"] == "edgetpu"
+        compiles = is_usable(report) and target.compiler is not None
         predictions = [self._outcome.report.after]
-        planned = Compiler(None, compiler_flags, compiler_time_limit)
+        planned = Invocation(None, compiler_flags, compiler_time_limit)
         report["compilation"] = (
             compile_files(model, predictions, folder, planned).report if compiles else None
         )
@@ -161,9 +162,10 @@ class Rewrite(Result):
             if keras:
                 name = f"{stem}_rewritten"
                 files |= self._for_keras(f"{name}.{mark}" if mark else name)
-            if report.target == "dpu" and not mark:
+            if not mark:
                 calibration = outcome.parts.calibration if outcome.parts else None
-                files |= handover(stem, clipped(outcome.rewritten), calibration)
+                target = get_target(report.target)
+                files |= hand_over(target, stem, clipped(outcome.rewritten), calibration)
         except ModelError as error:  # the TFLite file and its report still stand
             note = f"No Keras model was written. {error}"
             self.report["notes"] = list(dict.fromkeys([*self.report["notes"], note]))

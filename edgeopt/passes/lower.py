@@ -16,8 +16,8 @@ from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.exact.catalog import EXACT
 from edgeopt.passes.learned_ranges import keep_learned_ranges
 from edgeopt.passes.manager import PassResult, run_to_fixed_point
-from edgeopt.targets.catalog import get_target
-from edgeopt.targets.edgetpu.executable import is_compiled
+from edgeopt.targets.catalog import compiled_for, get_target
+from edgeopt.targets.link import HOST
 from edgeopt.targets.target import Target
 
 _BY_NAME = {each.name: each for each in EXACT}
@@ -59,7 +59,7 @@ def canonicalize(graph: Graph) -> Graph:
 
 def runnable(graph: Graph) -> Graph:
     """Only the folding and fusing that every target needs: BatchNorm and Dropout are gone."""
-    return _run(graph, get_target("cpu"), _named(_FOLDING), _named(_LAST)).graph
+    return _run(graph, get_target(HOST), _named(_FOLDING), _named(_LAST)).graph
 
 
 def as_judged(graph: Graph) -> Graph:
@@ -79,7 +79,7 @@ def canonicalize_with_log(graph: Graph) -> PassResult:
     separate = replace(
         _BY_NAME["unfuse-activations"], name="separate-activations", options={"everywhere": True}
     )
-    result = _run(graph, get_target("cpu"), [*_named(_CANONICAL), keep_learned_ranges, separate])
+    result = _run(graph, get_target(HOST), [*_named(_CANONICAL), keep_learned_ranges, separate])
     return replace(result, runs=[run for run in result.runs if run.name != separate.name])
 
 
@@ -109,11 +109,11 @@ def skipping(target: Target, skip: Collection[str]) -> Target:
 
 
 def _refuse_compiled(graph: Graph) -> None:
-    if any(map(is_compiled, graph.nodes)):
+    if target := compiled_for(graph):
         raise ModelError(
-            f"{graph.source.name} is already compiled for the Edge TPU: its layers cannot be read "
-            "back, and only the device runs them. Name the .tflite file that it was compiled "
-            "from, or the Keras model. `edgeopt analyze` does take this one."
+            f"{graph.source.name} is already compiled for the {target.full_name}: its layers "
+            "cannot be read back, and only the device runs them. Name the .tflite file that it was "
+            "compiled from, or the Keras model. `edgeopt analyze` does take this one."
         )
 
 

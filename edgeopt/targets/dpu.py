@@ -13,6 +13,7 @@ from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
 from edgeopt.targets.rule import Effect, Evidence, factors, rule, shapes, sides, tensors
 from edgeopt.targets.target import TIDY, Target
+from edgeopt.targets.vitis import VITIS
 
 CHANNEL_PARALLEL = 16
 BANK_DEPTH = 2048
@@ -160,7 +161,8 @@ def _window(node: Node) -> str:
 
 DPU = Target(
     "dpu",
-    device="dpu",
+    label="DPU",
+    full_name="DPU",
     lowering=(*TIDY, "split-grouped-conv", "fuse-activations"),
     ops=SUPPORTED | UNSTATED,
     rules=(
@@ -185,4 +187,5 @@ DPU = Target(
     per_channel_dense=False,
     power_of_two=True,
     operations_per_second=CORES * OPERATIONS_PER_CYCLE * CLOCK_HZ,
+    hand_over=VITIS,
 )

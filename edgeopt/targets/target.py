@@ -1,18 +1,27 @@
-"""What is recorded about a device: its rules and its costs."""
+"""What is recorded about a device: its rules, its costs, and how a model gets onto it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edgeopt.ir.node import Node, Value
+import numpy as np
+
+from edgeopt.ir.graph import Graph
+from edgeopt.ir.node import Array, Node
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spec import Scales
 from edgeopt.ir.ops.table import OPS, WEIGHTED
+from edgeopt.targets.compiler import Compiler
+from edgeopt.targets.link import HOST, HOST_LABEL, Link
 from edgeopt.targets.rule import Rule
 
 KIB = 2**10
 MIB = 2**20
+
+Files = dict[str, tuple[str, bytes]]  # by role: the name and the content
+FloatModel = Callable[[str, str], bytes]  # the lowered model's file, for a Keras flavour and suffix
+Samples = Iterable[Sequence[Array]]
 
 # The lowering that every device gains from.
 TIDY = (
@@ -52,39 +61,31 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class Link:
-    """The price of moving things between host and device, in milliseconds."""
-
-    call: float
-    per_streamed_mib: float
-    per_input_mib: float
-    per_output_mib: float
-    per_output_megapixel: float
-
-    def send(self, size: int) -> float:
-        return self.per_input_mib * size / MIB
-
-    def receive(self, value: Value) -> float:
-        pixels = value.size / max(value.channels, 1)
-        return self.per_output_mib * value.size / MIB + self.per_output_megapixel * pixels / 1e6
-
-
-@dataclass(frozen=True)
 class Timing:
     work: Callable[[Node], Mapping[str, float]]  # how much of each kind an op takes
     ms_per_work: Mapping[str, float]
     streams: Callable[[Node], int]  # how often an op's uncached parameters cross the link
     instructions: Callable[[Node], int]  # bytes, which are sent anew for every run
     links: Mapping[str, Link]
+    default_link: str
 
     def compute(self, node: Node) -> float:
         return sum(self.ms_per_work[kind] * amount for kind, amount in self.work(node).items())
 
 
+@dataclass(frozen=True)
+class HandOver:
+    """What the device's own tools need beside the int8 file."""
+
+    files: Callable[[str, FloatModel, Samples | None], Files]  # of a stem, with its calibration
+    next_step: Callable[[Mapping[str, str]], str | None]  # for a person, from the names by role
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
-    device: str  # the placement of an op that it runs
+    label: str  # as in "12 ops on the TPU"
+    full_name: str  # as in "compiled for the Edge TPU"
     lowering: tuple[str, ...]  # the exact passes that it needs, in the order they run
     ops: frozenset[str] = field(default=frozenset(), repr=False)  # that it can run at all
     rules: tuple[Rule, ...] = field(default=(), repr=False)
@@ -92,6 +93,8 @@ class Target:
 
     max_resize: int | None = None  # the longest side that one resize may yield
     lanes: int = 1  # output channels are stored and computed in groups of this many
+    input_type: type[np.integer] = np.uint8
+    output_type: type[np.integer] = np.uint8
     per_channel_dense: bool = True
     power_of_two: bool = False  # scales are per-tensor, symmetric powers of two
     float_only: frozenset[str] = frozenset()  # ops whose int8 form it refuses
@@ -99,6 +102,41 @@ class Target:
     cache: Cache | None = field(default=None, repr=False)
     timing: Timing | None = field(default=None, repr=False)
     operations_per_second: float | None = None  # at its peak; a multiply-add counts as two
+
+    compiler: Compiler | None = field(default=None, repr=False)
+    hand_over: HandOver | None = field(default=None, repr=False)
+
+    @property
+    def is_host(self) -> bool:
+        """Whether it is this machine, which runs every op and on which latency is measured."""
+        return self.name == HOST
+
+    @property
+    def placement(self) -> str:
+        """Of an op that it runs."""
+        return self.label.lower()
+
+    @property
+    def links(self) -> Mapping[str, Link]:
+        return self.timing.links if self.timing else {}
+
+    @property
+    def link_labels(self) -> dict[str, str]:
+        """For each key of a prediction's latencies."""
+        if self.is_host:
+            return {HOST: HOST_LABEL}
+        return {name: link.label for name, link in self.links.items()}
+
+    @property
+    def default_link(self) -> str | None:
+        return self.timing.default_link if self.timing else None
+
+    def programs_in(self, graph: Graph) -> list[Node]:
+        """The ops that its compiler has put in place of layers."""
+        if self.compiler is None:
+            return []
+        code = self.compiler.custom_code
+        return [node for node in graph.nodes if node.attrs.get("custom_code") == code]
 
     def runs_in_int8(self, node: Node) -> bool:
         """For a node of a float graph. The others stay in float, or work on plain integers."""

@@ -4,7 +4,7 @@ import pytest
 from edgeopt.analysis.prediction import predict_together, with_compiler_figures
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
-from edgeopt.targets.edgetpu.transcript import CompiledModel
+from edgeopt.targets.compiler import CompiledModel
 from tests.predicting import EDGETPU, MIB, Net, conv_stack, on_tpu, one_op
 
 

@@ -2,108 +2,57 @@
 
 import argparse
 import os
+import re
 import shlex
-import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import say
-from edgeopt.targets.edgetpu import diagnosis
-from edgeopt.targets.edgetpu.diagnosis import Failure
-from edgeopt.targets.edgetpu.transcript import (
-    CompiledModel,
-    Transcript,
-    parse_statuses,
-    parse_transcript,
-)
+from edgeopt.targets.compiler import Compilation, CompiledModel, Compiler, Failure, Invocation
+from edgeopt.targets.edgetpu import diagnosis, executable
+from edgeopt.targets.edgetpu.transcript import Transcript, parse_statuses, parse_transcript
 
 PROGRAM = "edgetpu_compiler"
-TIME_LIMIT = 600.0
 FIRST_VERSION_WITH_SEARCH = 16
 
 
-@dataclass(frozen=True)
-class Compilation:
-    ok: bool
-    command: str
-    version: str | None
-    models: tuple[CompiledModel, ...]
-    """One for each model or segment. Their files exist only when `ok`."""
-    failure: Failure | None
-    retried_after: Failure | None
-    """The first attempt's failure, when the delegate search was tried for it."""
-    dropped_ops: int
-    cut_tensors: tuple[str, ...]
-    output: str
-
-
-def find_compiler(named: str | Path | None = None) -> Path | None:
-    """The compiler that the user named, else the one on PATH, else None."""
-    found = shutil.which(named or PROGRAM)
-    if named and not found:
-        raise EdgeoptError(f"The compiler {str(named)!r} is not a program that can be run.")
-    return Path(found).absolute() if found else None
-
-
-def compile_command(
-    models: Sequence[str | Path],
-    out_dir: str | Path,
-    flags: Sequence[str] = (),
-    compiler: str | Path = PROGRAM,
-) -> str:
-    """The line to paste into a shell."""
+def compile_command(models: Sequence[Path], out_dir: Path, asked: Invocation) -> str:
     paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in (out_dir, *models)]
-    return shlex.join([str(compiler), *flags, "-o", *paths])
+    return shlex.join([str(asked.program or PROGRAM), *asked.flags, "-o", *paths])
 
 
-def compile_models(
-    compiler: Path,
-    models: Sequence[str | Path],
-    out_dir: str | Path,
-    flags: Sequence[str] = (),
-    *,
-    time_limit: float = TIME_LIMIT,
-    search: bool = True,
-) -> Compilation:
-    """Compile the models together, so that they share the cache, first served first.
+def compile_models(models: Sequence[Path], out_dir: Path, asked: Invocation) -> Compilation:
+    """Compile the models together, so that they share the cache, first served first."""
+    options = _parse_flags(asked.flags)
+    _check_paths(models, out_dir)
+    deadline = time.monotonic() + asked.time_limit
+    expected = len(models) * options.num_segments
 
-    With `search`, a failure that the compiler's delegate search may cure is tried again with it.
-    `time_limit` is in seconds, for both tries together.
-    """
-    paths, folder = [Path(model) for model in models], Path(out_dir)
-    options = _parse_flags(flags)
-    _check_paths(paths, folder)
-    deadline = time.monotonic() + time_limit
-    expected = len(paths) * options.num_segments
-
-    first = _attempt(compiler, paths, folder, flags, expected, deadline)
+    first = _attempt(models, out_dir, asked, expected, deadline)
     curable = first.failure is not None and first.failure.search_may_cure
-    if not (search and curable and _can_search(first.version)) or options.search_delegate:
+    if not (asked.search and curable and _can_search(first.version)) or options.search_delegate:
         return first
     say("The compiler failed; trying again with its delegate search")
-    second = _attempt(compiler, paths, folder, [*flags, "-d"], expected, deadline)
+    searching = replace(asked, flags=[*asked.flags, "-d"])
+    second = _attempt(models, out_dir, searching, expected, deadline)
     return replace(second, retried_after=first.failure, output=first.output + second.output)
 
 
 def _attempt(
-    compiler: Path,
-    models: list[Path],
-    out_dir: Path,
-    flags: Sequence[str],
-    expected: int,
-    deadline: float,
+    models: Sequence[Path], out_dir: Path, asked: Invocation, expected: int, deadline: float
 ) -> Compilation:
     # In a fresh folder, no file of an earlier run can pass for this run's.
     with TemporaryDirectory(dir=out_dir.absolute(), prefix=".compiling-") as name:
         scratch = Path(name)
-        arguments = [str(compiler), *flags, "-o", name, *(str(m.absolute()) for m in models)]
+        paths = (str(model.absolute()) for model in models)
+        arguments = [str(asked.program), *asked.flags, "-o", name, *paths]
         status, output = _run(arguments, scratch, deadline)
         transcript = parse_transcript(output)
         failure = _judge(transcript, status, scratch, expected)
@@ -113,7 +62,7 @@ def _attempt(
                 file.replace(out_dir / file.name)
     return Compilation(
         ok=failure is None,
-        command=compile_command(models, out_dir, flags, compiler),
+        command=compile_command(models, out_dir, asked),
         version=transcript.version,
         models=compiled,
         failure=failure,
@@ -201,7 +150,16 @@ def _parse_flags(flags: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _check_paths(models: list[Path], out_dir: Path) -> None:
+def _cut_flags(tensors: Sequence[str]) -> list[str]:
+    names = [name for name in tensors if "," not in name]  # the flag cannot spell these
+    return [f"--intermediate_tensors={','.join(names)}"] if names else []
+
+
+def _has_cut(flags: Sequence[str]) -> bool:
+    return any(re.match(r"--intermediate_tensors|-[sad]*i", flag) for flag in flags)
+
+
+def _check_paths(models: Sequence[Path], out_dir: Path) -> None:
     if not models:
         raise EdgeoptError("Name at least one .tflite file to compile.")
     inputs = {model.resolve() for model in models}
@@ -218,3 +176,16 @@ def _check_paths(models: list[Path], out_dir: Path) -> None:
         raise EdgeoptError(f"Cannot make the folder {out_dir}: {error.strerror}.") from error
     if not os.access(out_dir, os.W_OK):
         raise EdgeoptError(f"Cannot write to the folder {out_dir}.")
+
+
+COMPILER = Compiler(
+    PROGRAM,
+    command=compile_command,
+    run=compile_models,
+    cut_flags=_cut_flags,
+    has_cut=_has_cut,
+    file_ending=r"(_segment_\d+_of_\d+)?_edgetpu\.(tflite|log)",
+    custom_code=executable.CUSTOM_CODE,
+    read_parameters=executable.read_parameters,
+    next_step="copy the _edgetpu.tflite file to the Coral device, and measure it there.",
+)

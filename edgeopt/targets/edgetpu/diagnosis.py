@@ -1,17 +1,9 @@
 """Turn each way that edgetpu_compiler fails into a cause and a next step."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-
-@dataclass(frozen=True)
-class Failure:
-    kind: str
-    cause: str
-    next_step: str
-    search_may_cure: bool = False
-    """Whether ending the TPU's part earlier, as the compiler's -d does, can help."""
-
+from edgeopt.targets.compiler import Failure
 
 REWRITE = "Run `edgeopt rewrite` on the model"
 SHRINK = (

@@ -5,7 +5,6 @@ executable/executable.fbs in libedgetpu. Only four fields matter here.
 """
 
 import struct
-from dataclasses import dataclass
 
 from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int16Flags
@@ -13,6 +12,7 @@ from flatbuffers.table import Table
 
 from edgeopt.errors import ModelError
 from edgeopt.ir.node import Node
+from edgeopt.targets.compiler import Parameters
 
 CUSTOM_CODE = "edgetpu-custom-op"
 
@@ -22,16 +22,6 @@ MULTI_EXECUTABLE_EXECUTABLES = 0
 EXECUTABLE_PARAMETERS = 6
 EXECUTABLE_TYPE = 13
 STAND_ALONE, PARAMETER_CACHING, EXECUTION_ONLY = range(3)
-
-
-@dataclass(frozen=True)
-class Parameters:
-    cached_bytes: int
-    streamed_bytes: int
-
-
-def is_compiled(node: Node) -> bool:
-    return node.attrs.get("custom_code") == CUSTOM_CODE
 
 
 def read_parameters(node: Node) -> Parameters:

@@ -4,6 +4,7 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.targets.edgetpu import limits, rejections, sizes, unseen
 from edgeopt.targets.edgetpu.capacity import capacity
 from edgeopt.targets.edgetpu.chip import LANES
+from edgeopt.targets.edgetpu.compiler import COMPILER
 from edgeopt.targets.edgetpu.ops import MAPPED
 from edgeopt.targets.edgetpu.storage import stored
 from edgeopt.targets.edgetpu.timing import TIMING
@@ -11,7 +12,8 @@ from edgeopt.targets.target import TIDY, Cache, Target
 
 EDGETPU = Target(
     "edgetpu",
-    device="tpu",
+    label="TPU",
+    full_name="Edge TPU",
     lowering=(
         *TIDY,
         "standardize-ops",
@@ -52,4 +54,5 @@ EDGETPU = Target(
     ),
     cache=Cache(stored, capacity),
     timing=TIMING,
+    compiler=COMPILER,
 )

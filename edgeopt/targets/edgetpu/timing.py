@@ -1,8 +1,4 @@
-"""How long the Edge TPU takes.
-
-benchmarks/prediction.py fits the prices of work, and of output and streaming over USB 3 and PCIe.
-The others are published measurements of the links.
-"""
+"""How long the Edge TPU takes. benchmarks/prediction.py fits the prices of work."""
 
 from __future__ import annotations
 
@@ -12,9 +8,10 @@ from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import LSTM, POOLS, RESHAPES, Op
 from edgeopt.ir.ops.spatial import has_constant_first, kernel
 from edgeopt.targets.edgetpu.chip import ACTIVATION_MEMORY, GRID, LANES, WORD, held, pixels
+from edgeopt.targets.edgetpu.links import DEFAULT_LINK, LINKS
 from edgeopt.targets.edgetpu.storage import stored
 from edgeopt.targets.rule import round_up, tensors
-from edgeopt.targets.target import Link, Timing
+from edgeopt.targets.target import Timing
 
 # These become part of the op before them, or only change where the next op reads.
 FREE = (Op.QUANTIZE, Op.PAD)
@@ -76,9 +73,6 @@ TIMING = Timing(
     ms_per_work={"multiply": 0.974, "move": 0.0624},
     streams=streams,
     instructions=instructions,
-    links={
-        "usb2": Link(0.37, 33.0, 29.0, 29.0, 250.0),
-        "usb3": Link(0.29, 2.16, 3.4, 6.7, 110.0),
-        "pcie": Link(0.1, 2.56, 3.4, 6.7, 110.0),
-    },
+    links=LINKS,
+    default_link=DEFAULT_LINK,
 )

@@ -3,31 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from edgeopt.targets.compiler import CompiledModel, OpStatus
+
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-
-
-@dataclass(frozen=True)
-class OpStatus:
-    """A row of the compiler's table. It counts ops by kind and names no layer."""
-
-    op: str
-    count: int
-    status: str
-
-
-@dataclass(frozen=True)
-class CompiledModel:
-    """The compiler's figures for one model or segment. It prints sizes to two decimals."""
-
-    input: str
-    output: str
-    on_chip_bytes: int
-    remaining_bytes: int
-    streamed_bytes: int
-    subgraphs: int
-    tpu_ops: int
-    cpu_ops: int
-    statuses: tuple[OpStatus, ...]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from edgeopt.api.compiling import find_compiler
 from edgeopt.errors import EdgeoptError
-from edgeopt.targets.edgetpu.compiler import compile_command, compile_models, find_compiler
+from edgeopt.targets.compiler import Invocation
+from edgeopt.targets.edgetpu.compiler import compile_command, compile_models
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def act(tmp_path, out, stand_in_compiler):
         models = [tmp_path / f"{name}.tflite" for name in names]
         for model in models:
             model.write_text(outcome)
-        return compile_models(stand_in_compiler, models, out, flags, **options)
+        return compile_models(models, out, Invocation(stand_in_compiler, flags, **options))
 
     return act
 
@@ -110,7 +112,7 @@ def test_a_failed_later_segment_leaves_nothing(act, out):
 def test_names_stay_names(act, out):
     assert act("ok", names=("-d $(x); y",)).ok
     assert (out / "-d $(x); y_edgetpu.tflite").is_file()
-    command = shlex.split(compile_command(["-a $(x).tflite"], "my out"))
+    command = shlex.split(compile_command([Path("-a $(x).tflite")], Path("my out"), Invocation()))
     assert command == ["edgetpu_compiler", "-o", "my out", "./-a $(x).tflite"]
 
 
@@ -122,18 +124,18 @@ def test_bad_requests_are_refused(act, tmp_path, stand_in_compiler):
     with pytest.raises(EdgeoptError, match="same name"):
         act("ok", names=("a", "a"))
     with pytest.raises(EdgeoptError, match="no file"):
-        compile_models(stand_in_compiler, [tmp_path / "absent.tflite"], tmp_path)
+        compile_models([tmp_path / "absent.tflite"], tmp_path, Invocation(stand_in_compiler))
     both = [tmp_path / "a.tflite", tmp_path / "a_edgetpu.tflite"]
     both[1].touch()
     with pytest.raises(EdgeoptError, match="replace the input"):
-        compile_models(stand_in_compiler, both, tmp_path)
+        compile_models(both, tmp_path, Invocation(stand_in_compiler))
 
 
 def test_finding_the_compiler(stand_in_compiler, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert find_compiler() is None
+    assert find_compiler(None) is None
     assert find_compiler(stand_in_compiler) == stand_in_compiler
     with pytest.raises(EdgeoptError, match="not a program"):
         find_compiler(tmp_path / "absent")
     monkeypatch.setenv("PATH", str(stand_in_compiler.parent))
-    assert find_compiler() == stand_in_compiler
+    assert find_compiler(None) == stand_in_compiler

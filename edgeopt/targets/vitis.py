@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import io
 import shlex
+from collections.abc import Mapping
 
 import numpy as np
 
-from edgeopt.api.result import keras_file
-from edgeopt.data.dataset import Dataset
-from edgeopt.formats.keras.writer import to_keras
-from edgeopt.ir.graph import Graph
-from edgeopt.passes.lower import lower
-from edgeopt.targets.dpu import DPU
+from edgeopt.targets.target import Files, FloatModel, HandOver, Samples
 
 _SCRIPT = """\
 #!/bin/sh
@@ -43,16 +39,25 @@ vai_c_tensorflow2 -m "./${{NAME}}_vitis.h5" -a "$ARCH" -o . -n "$NAME"
 """
 
 
-def handover(stem: str, graph: Graph, calibration: Dataset | None) -> dict[str, tuple[str, bytes]]:
-    """By role, each file's name and content. Vitis runs on Keras 2, so the model is an .h5."""
-    model = keras_file(to_keras(lower(graph, DPU), "tf_keras"), ".h5")
-    files = {"vitis model": (f"{stem}_float.h5", model)}
+def _files(stem: str, float_model: FloatModel, calibration: Samples | None) -> Files:
+    # Vitis runs on Keras 2.
+    files = {"vitis model": (f"{stem}_float.h5", float_model("tf_keras", ".h5"))}
     if calibration is not None:
         arrays = io.BytesIO()
         np.savez(arrays, *(np.stack(column) for column in zip(*calibration)))
         files["vitis calibration"] = f"{stem}_calibration.npz", arrays.getvalue()
-        files["vitis commands"] = (
-            f"{stem}_vitis.sh",
-            _SCRIPT.format(name=shlex.quote(stem)).encode(),
-        )
+        script = _SCRIPT.format(name=shlex.quote(stem))
+        files["vitis commands"] = f"{stem}_vitis.sh", script.encode()
     return files
+
+
+def _next_step(names: Mapping[str, str]) -> str | None:
+    if "vitis commands" not in names:
+        return None
+    return (
+        f"Vitis AI does not read TFLite, so run {names['vitis commands']} with sh in its "
+        "container. Those commands have not been run against Vitis."
+    )
+
+
+VITIS = HandOver(_files, _next_step)
