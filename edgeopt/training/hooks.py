@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.table import OPS
 from edgeopt.training.executor import Tensor
-
-if TYPE_CHECKING:
-    from edgeopt.training.loop import Trainer
+from edgeopt.training.state import TrainingState
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,8 @@ class Hook:
     taps: Collection[str] = ()
     """The names of the teacher's values that it reads."""
 
-    def start(self, trainer: Trainer) -> None:
-        """Choose what trains, with `trainer.unfreeze` and `trainer.variable`."""
+    def start(self, state: TrainingState) -> None:
+        """Choose what trains, with `state.unfreeze` and `state.variable`."""
 
     def constant(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
         """A float constant, on its way into a node."""
@@ -50,7 +47,7 @@ class Hook:
         """A term of the loss, as a mean over the batch."""
         return 0.0
 
-    def after_step(self, trainer: Trainer) -> None:
+    def after_step(self, state: TrainingState) -> None:
         """Update masks, clip variables and the like."""
 
     def export(self, node: Node, value: Value, array: Array) -> Array:
@@ -88,8 +85,8 @@ class Supervision(Hook):
     def __init__(self, loss: Callable[[Tensor, Tensor], Tensor], weight: float = 1.0) -> None:
         self._loss, self.weight = loss, weight
 
-    def start(self, trainer: Trainer) -> None:
-        self._mean = trainer.tf.reduce_mean
+    def start(self, state: TrainingState) -> None:
+        self._mean = state.tf.reduce_mean
 
     def loss(self, step: TrainingStep) -> Tensor:
         return self.weight * self._mean(self._loss(step.labels, step.outputs[0]))

@@ -94,8 +94,8 @@ def test_a_hook_trains_a_variable_of_its_own_on_the_teachers_values():
     class Gain(Hook):
         taps = (pooled.name,)
 
-        def start(self, trainer):
-            self.gain = trainer.variable(2.0, rate=0.1)
+        def start(self, state):
+            self.gain = state.variable(2.0, rate=0.1)
 
         def value(self, value, tensor, step):
             return step.teacher[value.name] * self.gain if value is pooled else tensor
@@ -146,7 +146,7 @@ def test_two_devices_learn_what_one_does_and_imports_leave_no_trace(monkeypatch)
     monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
     done = run_python("""
         import os
-        from tests.runtime.test_training import *
+        from tests.training.test_training import *
 
         tf = tensorflow()
         cpu = tf.config.list_physical_devices("CPU")[0]

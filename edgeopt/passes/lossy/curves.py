@@ -19,10 +19,10 @@ from edgeopt.ir.ops.table import OPS, WEIGHTED
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
 from edgeopt.passes.lossy.sites import Layers, chosen
-from edgeopt.passes.quantize.equalize import rescaled
 from edgeopt.passes.recovery.folding import fold, lets_through
 from edgeopt.passes.recovery.observation import fitting_samples, observe, peaks
 from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.rescaling import rescaled
 
 _CEILING = 6.0
 _KNOTS = 16
@@ -98,7 +98,7 @@ def capped(graph: Graph, relus: Sequence[Node], context: Context) -> Graph:
         for value, peak in peaks(graph, list(names), fitting_samples(graph, context)).items():
             np.minimum.at(factors, channels.ids[value], _CEILING / np.maximum(peak, _CEILING))
         factors[~channels.free] = 1
-        graph = graph.with_nodes(rescaled(node, channels, factors) for node in graph.nodes)
+        graph = rescaled(graph, channels, factors)
     graph = graph.with_nodes(
         replace(node, op=Op.RELU6) if names.intersection(node.outputs) else node
         for node in graph.nodes

@@ -19,11 +19,11 @@ from edgeopt.ir.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.base import Context, lossy
+from edgeopt.passes.gates import open_gates
 from edgeopt.passes.lossy.importance import importance
 from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lossy.sites import Layers, chosen, require_share
 from edgeopt.passes.lower import lower
-from edgeopt.passes.quantize.gates import open_gates
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.refit import refit
 from edgeopt.targets.target import MIB, Target

@@ -7,19 +7,16 @@ holds for all but the most extreme calibration samples, with room to spare.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from edgeopt.analysis.channels import ChannelMap, trace_channels
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Array, Node, Value
-from edgeopt.ir.operands import bias_of, scaled_outputs, with_numbers
-from edgeopt.ir.ops.names import Op
+from edgeopt.ir.node import Array
 from edgeopt.ir.ops.spec import Channels
 from edgeopt.ir.ops.table import OPS, WEIGHTED
-from edgeopt.passes.quantize.gates import find_gates, open_gates
+from edgeopt.passes.gates import find_gates, open_gates
 from edgeopt.passes.quantize.statistics import Statistics
+from edgeopt.passes.rescaling import rescaled
 
 # A channel that was quiet in calibration may not be on a rare class: lift none by more than this.
 _LARGEST_LIFT = 64.0
@@ -43,7 +40,7 @@ def equalize(graph: Graph, seen: Statistics) -> Graph:
     graph = open_gates(graph, crowded)
     channels = trace_channels(graph, "scale")
     factors = _factors(graph, channels, room)
-    return graph.with_nodes(rescaled(node, channels, factors) for node in graph.nodes)
+    return rescaled(graph, channels, factors)
 
 
 def _room(by_channel: Array) -> Array:
@@ -70,23 +67,3 @@ def _factors(graph: Graph, channels: ChannelMap, room: dict[str, Array]) -> Arra
             if graph.source.keep.get(node.layer) == "clusters":
                 lift[ids] = lift[channels.ids[node.output]] = 1
     return np.asarray(np.where(np.isfinite(lift), lift, 1.0) ** share, np.float32)
-
-
-def rescaled(node: Node, channels: ChannelMap, factors: Array) -> Node:
-    def of(value: Value) -> Array:
-        return np.asarray(factors[channels.ids.get(value, [0])])
-
-    if not node.outputs or ((of(node.output) == 1).all() and (of(node.input) == 1).all()):
-        return node
-    out = of(node.output)
-    if node.op in (Op.ADD, Op.SUB):
-        inputs = (v.with_data(v.array * out) if v.is_constant else v for v in node.inputs)
-        return replace(node, inputs=tuple(inputs))
-    if node.op not in WEIGHTED:
-        return node
-    if node.op == Op.DEPTHWISE_CONV_2D:
-        taken_back = np.repeat(of(node.input), len(out) // node.input.channels)
-        weights = scaled_outputs(node, out / taken_back)
-    else:
-        weights = scaled_outputs(node, out) / factors[channels.read_by(node)]
-    return with_numbers(node, weights, bias_of(node) * out)

@@ -13,7 +13,7 @@ from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.quantize.plan import Plan, bounds_of
 from edgeopt.training.executor import Tensor
 from edgeopt.training.hooks import Hook, TrainingStep
-from edgeopt.training.loop import Trainer
+from edgeopt.training.state import TrainingState
 
 _BIAS_RATE = 0.01  # in steps of the layer's output
 _RANGE_RATE = 0.003  # in the logarithm of a scale
@@ -40,22 +40,22 @@ class FakeQuantization(Hook):
             ranges[owner] = float(low), float(high)
         return replace(self._plan, ranges=ranges)
 
-    def start(self, trainer: Trainer) -> None:
-        self._tf, graph, scheme = trainer.tf, trainer.graph, self._plan.scheme
+    def start(self, state: TrainingState) -> None:
+        self._tf, graph, scheme = state.tf, state.graph, self._plan.scheme
         self._quants = self._plan.quants(graph)
         layers = list(filter(scheme.in_int8, graph.nodes))
         self._rounded = {*graph.inputs, *(value for node in layers for value in node.outputs)}
         if not scheme.target.power_of_two:
-            self._log_factors = {o: trainer.variable(0.0, _RANGE_RATE) for o in self._plan.ranges}
+            self._log_factors = {o: state.variable(0.0, _RANGE_RATE) for o in self._plan.ranges}
         for node in layers:
             if node.op in WEIGHTED:
                 steps = np.maximum(scheme.weight_scales(node, node.weights.array), 1e-30)
                 self._weight_steps[node] = steps
                 movable = _movable(graph, node, steps)
-                trainer.unfreeze(node.weights, self._weight_rate * steps * movable)
+                state.unfreeze(node.weights, self._weight_rate * steps * movable)
                 if node.bias:
                     step = self._quants[node.output.name].scale[0]
-                    trainer.unfreeze(node.bias, _BIAS_RATE * step)
+                    state.unfreeze(node.bias, _BIAS_RATE * step)
 
     def constant(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
         if node not in self._weight_steps or value is not node.weights:

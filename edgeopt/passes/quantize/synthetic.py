@@ -15,7 +15,8 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.training.batches import Feed
 from edgeopt.training.executor import Tensor
 from edgeopt.training.hooks import Hook, TrainingStep
-from edgeopt.training.loop import Schedule, Trainer, train
+from edgeopt.training.loop import Schedule, train
+from edgeopt.training.state import TrainingState
 
 _IMAGES, _STEPS = 16, 150
 _RATE = 3.0  # in pixel values
@@ -59,9 +60,9 @@ class _Pixels(Hook):
         black, white = (self._preprocess.apply(np.full(shape, level)) for level in (0, 255))
         self._black, self._white = layout.to_tensor(black), layout.to_tensor(white)
 
-    def start(self, trainer: Trainer) -> None:
-        self._tf, self._graph = trainer.tf, trainer.graph
-        self._levels = trainer.variable(
+    def start(self, state: TrainingState) -> None:
+        self._tf, self._graph = state.tf, state.graph
+        self._levels = state.variable(
             (self._start - self._black) / (self._white - self._black), _RATE / 255
         )
 
@@ -71,7 +72,7 @@ class _Pixels(Hook):
     def loss(self, step: TrainingStep) -> Tensor:
         return sum(self._distance(node, step) for node in _trained_norms(self._graph))
 
-    def after_step(self, trainer: Trainer) -> None:
+    def after_step(self, state: TrainingState) -> None:
         self._levels.assign(self._tf.clip_by_value(self._levels, 0, 1))
 
     def images(self) -> Array:

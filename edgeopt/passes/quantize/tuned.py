@@ -12,9 +12,9 @@ from edgeopt.ir.node import Array
 from edgeopt.passes.quantize.apply import apply
 from edgeopt.passes.quantize.bias import correct_biases
 from edgeopt.passes.quantize.equalize import equalize
-from edgeopt.passes.quantize.gates import trim_unused
 from edgeopt.passes.quantize.outliers import WILD, rare_samples, robust_ranges, tame_samples
 from edgeopt.passes.quantize.plan import Plan, Scheme, make_plan
+from edgeopt.passes.quantize.saturation import trim_unused
 from edgeopt.passes.quantize.statistics import Statistics, collect
 
 # A step that clips or adds layers has a price that a few samples may not show. It must bring the

@@ -15,7 +15,7 @@ from edgeopt.passes.recovery.observation import observe
 from edgeopt.runtime.litert import Sample
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, other_axes
-from edgeopt.training.loop import Trainer
+from edgeopt.training.state import TrainingState
 
 
 class Conditioning(Hook):
@@ -33,15 +33,15 @@ class Conditioning(Hook):
         self.spreads = {value: spread(table) for value, table in seen.items()}
         self._weights: Tensor = None
 
-    def start(self, trainer: Trainer) -> None:
-        self.tf = trainer.tf
+    def start(self, state: TrainingState) -> None:
+        self.tf = state.tf
         for node in self.means:
             inputs, outputs = self.spreads[node.input], self.spreads[node.output]
             fan_in = node.weights.size / node.output.channels
             unit = np.expand_dims(outputs, other_axes(node)) / along_inputs(node, inputs)
-            trainer.unfreeze(node.weights, self.rate * unit / np.sqrt(fan_in))
+            state.unfreeze(node.weights, self.rate * unit / np.sqrt(fan_in))
             if node.bias:
-                trainer.unfreeze(node.bias, self.rate * outputs)
+                state.unfreeze(node.bias, self.rate * outputs)
 
     def constant(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
         if node not in self.means:

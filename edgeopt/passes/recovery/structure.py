@@ -15,7 +15,7 @@ from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.operands import has_real_weights
 from edgeopt.training.executor import Tensor
 from edgeopt.training.hooks import Hook, other_axes
-from edgeopt.training.loop import Trainer
+from edgeopt.training.state import TrainingState
 
 STEPS = 127  # of an int8 weight, on either side of zero
 
@@ -74,12 +74,12 @@ class Structure(Hook):
         self.books = {node: book for node, book in books.items() if book}
         self.trained: dict[Node, tuple[Any, Any]] = {}  # tfmot's algorithm, and the indices
 
-    def start(self, trainer: Trainer) -> None:
+    def start(self, state: TrainingState) -> None:
         for node, book in self.books.items():
             model_optimization()
-            centroids = trainer.variable(book.centroids, _CENTROID_RATE)
+            centroids = state.variable(book.centroids, _CENTROID_RATE)
             algorithm = import_module(_ALGORITHM).ClusteringAlgorithm(centroids)
-            self.trained[node] = algorithm, trainer.variable(book.indices)
+            self.trained[node] = algorithm, state.variable(book.indices)
 
     def constant(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
         if node in self.books and value is node.weights:
@@ -87,15 +87,15 @@ class Structure(Hook):
             return algorithm.get_clustered_weight(indices, tensor / scales) * scales
         return self.export(node, value, tensor)
 
-    def after_step(self, trainer: Trainer) -> None:
-        reassign = trainer.steps % _REASSIGN_EVERY == 0 and trainer.progress < _REASSIGN_UNTIL
+    def after_step(self, state: TrainingState) -> None:
+        reassign = state.steps % _REASSIGN_EVERY == 0 and state.progress < _REASSIGN_UNTIL
         for node, (algorithm, indices) in self.trained.items():
             book = self.books[node]
             moved = np.clip(algorithm.cluster_centroids.numpy(), -0.999, 0.999)
             book.centroids = np.where(book.fixed, book.centroids, moved)
             algorithm.cluster_centroids.assign(book.centroids)
             if reassign:
-                nearest = algorithm.get_pulling_indices(trainer.current(node.weights) / book.scales)
+                nearest = algorithm.get_pulling_indices(state.current(node.weights) / book.scales)
                 book.indices = np.where(book.pinned, book.indices, nearest).astype(np.int32)
                 indices.assign(book.indices)
 

@@ -8,10 +8,10 @@ from edgeopt.analysis.prediction import predict
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.load import load_model
 from edgeopt.ir.ops.names import Op
+from edgeopt.passes.gates import open_gates
 from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lossy.prune_channels import prune_channels
 from edgeopt.passes.lower import canonicalize, lower, runnable
-from edgeopt.passes.quantize.gates import open_gates
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 from tests.graphs import ops, random_inputs

@@ -1,8 +1,8 @@
-"""Swish and hard-swish, x * gate(x): what their input needs, and how to let a factor through."""
+"""Swish and hard-swish, x * gate(x): finding them, and letting a factor through."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,9 @@ from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
-from edgeopt.passes.quantize.statistics import Range, Statistics
 
 # Beyond these, the int8 kernel gives its first or last step whatever the input.
-_SATURATES_AT: dict[str, float] = {Op.LOGISTIC: 6.5, Op.TANH: 3.3}
-# Keeps a floor below the gate's zero after the input has been rounded.
-_MARGIN = 1.1
+SATURATES_AT: dict[str, float] = {Op.LOGISTIC: 6.5, Op.TANH: 3.3}
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ def _floor(graph: Graph, gate: Value, x: Value) -> Array | None:
         elif node.activation != "NONE":
             return None
         if level is None and node.op == Op.LOGISTIC:
-            level = np.array([-_SATURATES_AT[Op.LOGISTIC]])
+            level = np.array([-SATURATES_AT[Op.LOGISTIC]])
         elif level is not None and node.op == Op.ADD and constants[0].size == 1:
             level = level - constants[0]
         elif level is not None and _is_channel_scaling(node):
@@ -93,21 +90,3 @@ def open_gates(graph: Graph, inputs: Collection[str]) -> Graph:
 
     readers = {gate.reader for gate in find_gates(graph) if gate.x.name in inputs}
     return apply_rules(graph, read_through_depthwise, once=True)
-
-
-def trim_unused(graph: Graph, ranges: Mapping[str, Range], seen: Statistics) -> dict[str, Range]:
-    """The ranges without the parts that a saturating reader cannot tell apart."""
-    limits: dict[str, Range] = {}
-    for node in graph.nodes:
-        alone = node.op in _SATURATES_AT and len(graph.consumers(node.input)) == 1
-        if alone and node.input not in graph.outputs:
-            limits[node.input.name] = -_SATURATES_AT[node.op], _SATURATES_AT[node.op]
-    for gate in find_gates(graph):
-        if gate.x.name in seen:
-            lows = np.maximum(gate.floor, seen[gate.x.name].by_channel[0])
-            limits[gate.x.name] = _MARGIN * float(lows.min()), np.inf
-    trimmed = dict(ranges)
-    for name in limits.keys() & ranges.keys():
-        low, high = np.clip(ranges[name], *limits[name]).tolist()
-        trimmed[name] = low, high
-    return trimmed
