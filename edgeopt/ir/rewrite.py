@@ -47,13 +47,15 @@ def hearing_declines() -> Iterator[list[tuple[str, str]]]:
 
 
 @dataclass(frozen=True)
-class Rule:
+class RewriteRule:
     pattern: P
     replace: Replace
     shared: bool
 
 
-def rule(pattern: P | str | Collection[str], shared: bool = False) -> Callable[[Replace], Rule]:
+def rule(
+    pattern: P | str | Collection[str], shared: bool = False
+) -> Callable[[Replace], RewriteRule]:
     """Make a rule of `replace(b, node, **bindings)`, which builds the node's new outputs.
 
     It declines by returning None, or by raising `Decline` where a user would ask why. A bare op
@@ -61,10 +63,10 @@ def rule(pattern: P | str | Collection[str], shared: bool = False) -> Callable[[
     is skipped, unless `shared` allows it.
     """
     root = pattern if isinstance(pattern, P) else P(pattern, fused=True)
-    return lambda function: Rule(root, function, shared)
+    return lambda function: RewriteRule(root, function, shared)
 
 
-def apply_rules(graph: Graph, *rules: Rule, once: bool = False) -> Graph:
+def apply_rules(graph: Graph, *rules: RewriteRule, once: bool = False) -> Graph:
     """The rewritten graph, or the same object if no rule fitted.
 
     A replacement takes over the old value, with its name, type and scale, so a tensor can be
@@ -104,7 +106,7 @@ class Editor(Builder):
         """How often it is read, counting being an output of the graph."""
         return self._uses[value]
 
-    def sweep(self, rules: Sequence[Rule]) -> Graph:
+    def sweep(self, rules: Sequence[RewriteRule]) -> Graph:
         changed = False
         for old in self.original.nodes:
             node = substitute(old, self._aliases)
@@ -118,7 +120,7 @@ class Editor(Builder):
             return self.original
         return self.original.with_nodes(self.nodes).substitute(self._renamed).without_dead_nodes()
 
-    def _try(self, rule: Rule, node: Node) -> bool:
+    def _try(self, rule: RewriteRule, node: Node) -> bool:
         for match in matches(rule.pattern, node, self.producer):
             if not rule.shared and self._escapes(match):
                 continue

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.check import BrokenGraphError, check
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.rewrite import Rule, apply_rules
+from edgeopt.ir.rewrite import RewriteRule, apply_rules
 
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset
@@ -32,7 +32,7 @@ class Context:
     target: Target
     data: Dataset | None = None  # samples to fit on, never those that judge the result
     seed: int = 0
-    refit: bool = True  # False for a quick look at a lossy pass's damage, without its repair
+    reconstruct: bool = True  # False for a quick look at a lossy pass's damage, without its repair
     link: str = "usb3"  # how the user's device is connected
 
     @property
@@ -60,7 +60,7 @@ class Pass:
     needs: Form = Form.STATIC
     lossy: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
-    refits: bool = False  # it repairs its own damage, so recovery need not refit the layers again
+    reconstructs: bool = False  # it repairs its own damage, so recovery need not do that again
 
     @property
     def doc(self) -> str:
@@ -87,20 +87,22 @@ class Pass:
         return result
 
 
-def exact(name: str) -> Callable[[Callable[..., Graph] | Rule], Pass]:
+def exact(name: str) -> Callable[[Callable[..., Graph] | RewriteRule], Pass]:
     """Make a pass of a function or a single rule that keeps the model's function, in float."""
     return lambda definition: Pass(name, _as_function(definition))
 
 
-def lossy(name: str, refits: bool = False) -> Callable[[Callable[..., Graph] | Rule], Pass]:
+def lossy(
+    name: str, reconstructs: bool = False
+) -> Callable[[Callable[..., Graph] | RewriteRule], Pass]:
     """Make a pass that changes the model's function, and so is followed by recovery."""
     return lambda definition: Pass(
-        name, _as_function(definition), Form.FLOAT, lossy=True, refits=refits
+        name, _as_function(definition), Form.FLOAT, lossy=True, reconstructs=reconstructs
     )
 
 
-def _as_function(definition: Callable[..., Graph] | Rule) -> Callable[..., Graph]:
-    if not isinstance(definition, Rule):
+def _as_function(definition: Callable[..., Graph] | RewriteRule) -> Callable[..., Graph]:
+    if not isinstance(definition, RewriteRule):
         return definition
 
     def function(graph: Graph, context: Context) -> Graph:

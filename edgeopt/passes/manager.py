@@ -71,7 +71,7 @@ def run_passes(
             say(f"Applying {each.name}")
         before = result.graph
         result = result.then(_run(each, before, context))
-        if repair and result.graph is not before and not each.refits:
+        if repair and result.graph is not before and not each.reconstructs:
             result = result.then(PassResult(repair(result.graph, before, context)))
     return result
 

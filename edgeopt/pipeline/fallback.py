@@ -18,7 +18,7 @@ from edgeopt.passes.optimize.records import (
     Attempt,
     Checkpoint,
     LatencyRecord,
-    SiteChoice,
+    MatchChoice,
 )
 from edgeopt.passes.optimize.shortlist import Shortlist
 from edgeopt.passes.quantize.ladder import Job
@@ -42,7 +42,7 @@ def hand_over(
 class _Fallback:
     def __init__(self, search: Search, parts: Splits, options: Options) -> None:
         self.search, self.parts, self.options = search, parts, options
-        original = runnable(clipped(search.coach.original))
+        original = runnable(clipped(search.distiller.original))
         job = Job(Scheme(search.target), original, parts, options.min_snr, options.seed)
         self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
         self.shortlist = Shortlist(search, job, self.untrained)
@@ -90,7 +90,7 @@ class _Fallback:
         fits = memory is None or memory.fit == "yes"
         report.optimization = LatencyRecord(
             list(self._attempts(chosen)),
-            [SiteChoice(**vars(each), kept=each in kept.sites) for each in search.sites],
+            [MatchChoice(**vars(each), kept=each in kept.matches) for each in search.matches],
             {
                 link: (before[link].estimate, after[link].estimate)
                 for link in (before if search.target.timing else ())

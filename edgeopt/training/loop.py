@@ -25,7 +25,7 @@ _WARM_UP_STEPS = 15
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     """The rate falls along a cosine, and reaches zero when the steps or the seconds run out."""
 
     steps: int
@@ -46,7 +46,7 @@ def train(
     graph: Graph,
     feed: Feed,
     hooks: Sequence[Hook],
-    schedule: Schedule,
+    schedule: TrainingSchedule,
     judge: Callable[[Graph], float] | None = None,
     description: str = "Training",
 ) -> Trained:

@@ -164,7 +164,7 @@ def test_a_doubtful_one_that_fits_goes_before_a_sure_one_that_overflows(monkeypa
 def test_a_clear_miss_on_the_selection_samples_is_not_outvoted():
     """The final check gets hardly any but the one class that a pass leaves."""
 
-    @lossy_pass("always-the-first", refits=True)
+    @lossy_pass("always-the-first", reconstructs=True)
     def always_the_first(graph, context):
         bias = [node for node in graph.nodes if node.op == Op.FULLY_CONNECTED][-1].bias
         return graph.substitute({bias: bias.with_data(bias.array + np.array([30, 0, 0]))})
@@ -188,14 +188,14 @@ def test_training_saves_a_step_that_would_be_undone(monkeypatch):
     def checkpoints(min_snr):
         return column(optimized(graph, min_snr=min_snr), "in_float")
 
-    refitted = checkpoints(min_snr=5)[1]["snr_db"]
-    just_too_strict = refitted - 3 + 0.5
+    reconstructed = checkpoints(min_snr=5)[1]["snr_db"]
+    just_too_strict = reconstructed - 3 + 0.5
     assert len(checkpoints(just_too_strict)) == 1
     monkeypatch.setattr("edgeopt.passes.recovery.recover._ROUNDS", ((200, 0.01),))
     result = optimized(graph, min_snr=just_too_strict)
     (attempt, *_) = result.report["optimization"]["attempts"]
     assert attempt["steps"] == 200
-    assert column(result, "in_float")[1]["snr_db"] > refitted + 0.5
+    assert column(result, "in_float")[1]["snr_db"] > reconstructed + 0.5
     assert "Signal to noise, dB" in Page(result.to_html()).text
 
 

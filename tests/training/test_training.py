@@ -18,7 +18,7 @@ from edgeopt.training.batches import Feed
 from edgeopt.training.distillation import Distillation
 from edgeopt.training.executor import computable_part, compute, execute
 from edgeopt.training.hooks import Hook, Supervision
-from edgeopt.training.loop import Schedule, train
+from edgeopt.training.loop import TrainingSchedule, train
 from tests.graphs import assert_close
 
 
@@ -58,7 +58,7 @@ def test_a_batch_in_tensorflow_equals_its_samples_in_litert():
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_distillation_converges_whatever_the_scale_of_the_weights(scale):
     student = network(0.1, scale)
-    assert distance(distil(student, Schedule(80)).graph) < distance(student) / 20
+    assert distance(distil(student, TrainingSchedule(80)).graph) < distance(student) / 20
 
 
 def test_the_judge_picks_the_result():
@@ -68,12 +68,12 @@ def test_the_judge_picks_the_result():
         seen.append(graph)
         return next(scores)
 
-    trained = distil(network(0.1), Schedule(20, checks=4), judge=judge)
+    trained = distil(network(0.1), TrainingSchedule(20, checks=4), judge=judge)
     assert (trained.graph, trained.score, trained.steps) == (seen[1], 1, 20)
 
 
 def test_it_stops_when_the_time_is_up():
-    assert distil(network(0.1), Schedule(10**9, seconds=0.3)).seconds < 30
+    assert distil(network(0.1), TrainingSchedule(10**9, seconds=0.3)).seconds < 30
 
 
 def test_labels_and_a_loss_of_the_callers_own():
@@ -83,7 +83,7 @@ def test_labels_and_a_loss_of_the_callers_own():
         Conditioning(graph, SAMPLES, 0.3),
         Supervision(lambda truth, output: (truth - output) ** 2),
     ]
-    trained = train(graph, Feed(SAMPLES, labels=labels), hooks, Schedule(100))
+    trained = train(graph, Feed(SAMPLES, labels=labels), hooks, TrainingSchedule(100))
     assert np.abs(outputs(trained.graph) - 1).mean() < 0.1
 
 
@@ -101,7 +101,9 @@ def test_a_hook_trains_a_variable_of_its_own_on_the_teachers_values():
             return step.teacher[value.name] * self.gain if value is pooled else tensor
 
     gain = Gain()
-    trained = train(graph, Feed(SAMPLES, graph), [gain, Distillation(graph, graph)], Schedule(80))
+    trained = train(
+        graph, Feed(SAMPLES, graph), [gain, Distillation(graph, graph)], TrainingSchedule(80)
+    )
     assert gain.gain.numpy() == pytest.approx(1, abs=0.05)
     assert trained.graph.nodes[0].weights is graph.nodes[0].weights
 
@@ -111,12 +113,12 @@ def test_a_run_that_diverges_hands_back_no_broken_weights():
         def loss(self, step):
             return tensorflow().reduce_mean(step.outputs[0]) * np.nan
 
-    assert np.isfinite(outputs(distil(network(0.1), Schedule(5), Poison()).graph)).all()
+    assert np.isfinite(outputs(distil(network(0.1), TrainingSchedule(5), Poison()).graph)).all()
 
 
 def test_no_samples():
     with pytest.raises(DataError, match="no samples"):
-        train(network(), Feed([]), [], Schedule(5))
+        train(network(), Feed([]), [], TrainingSchedule(5))
 
 
 def test_training_ends_ahead_of_an_unknown_op():
@@ -160,9 +162,9 @@ def test_two_devices_learn_what_one_does_and_imports_leave_no_trace(monkeypatch)
                 self.seen.add((step.outputs[0].device[-5:], step.outputs[0].shape[0]))
                 return 0.0
 
-        alone = distil(network(0.1), Schedule(20)).graph
+        alone = distil(network(0.1), TrainingSchedule(20)).graph
         with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-            shared = distil(network(0.1), Schedule(20), Devices()).graph
+            shared = distil(network(0.1), TrainingSchedule(20), Devices()).graph
         assert Devices.seen == {("CPU:0", 8), ("CPU:1", 8)}, Devices.seen
         assert_close([outputs(shared)], [outputs(alone)], 0.02)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from edgeopt.formats.keras.network import Json, Layer
-from edgeopt.formats.keras.rules import Reading
+from edgeopt.formats.keras.rules import ReaderState
 from edgeopt.formats.keras.saved import Saved
 
 _UNTOLD_BILINEAR = (
@@ -15,9 +15,9 @@ _UNTOLD_BILINEAR = (
 )
 
 
-def start_reading(model: Layer, saved: Saved) -> Reading:
+def start_reading(model: Layer, saved: Saved) -> ReaderState:
     version = tuple(map(int, re.findall(r"\d+", saved.version)[:2]))
-    reading = Reading(saved.keras3, version, saved.theano)
+    reading = ReaderState(saved.keras3, version, saved.theano)
     leaves = list(model.leaves())
     formats = {leaf.config.get("data_format") for leaf in leaves if leaf.kind != "Flatten"}
     if formats - {None} == {"channels_first"}:

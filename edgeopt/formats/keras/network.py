@@ -55,7 +55,7 @@ class Layer:
                 yield from layer.leaves()
 
 
-class Step(NamedTuple):
+class LayerCall(NamedTuple):
     layer: Layer
     call: int
     args: list[Any]
@@ -66,7 +66,7 @@ class Step(NamedTuple):
 class Network:
     layers: list[Layer]  # in the file's order, which is the order of its weights
     inputs: list[Layer]
-    steps: list[Step]  # only those that an output needs, each after what it reads
+    steps: list[LayerCall]  # only those that an output needs, each after what it reads
     outputs: list[tuple[str, Ref]]
     keyed: bool = False  # whether its inputs are a dictionary
 
@@ -164,7 +164,7 @@ def _sequential(layers: list[Layer], config: Json) -> Network:
     for position, layer in enumerate(chain):
         if layer.network and len(layer.network.outputs) > 1:
             raise NeedsTrust(f"{layer} has several outputs inside a Sequential model")
-        steps.append(Step(layer, position, [last], {}))
+        steps.append(LayerCall(layer, position, [last], {}))
         last = Ref(layer.name, position)
     return Network(layers, [source], steps, [(last.layer, last)])
 
@@ -206,7 +206,7 @@ def _functional(layers: list[Layer], config: Json) -> Network:
     inputs = [by_name[ref.layer] for ref in flatten(_find_refs(decode(config["input_layers"])))]
     keyed = isinstance(config["input_layers"], dict)
     steps = [
-        Step(by_name[name], call, *calls[name][call])
+        LayerCall(by_name[name], call, *calls[name][call])
         for name, call in _call_order(calls, inputs, flatten(outputs))
     ]
     return Network(layers, inputs, steps, list(_named(outputs)), keyed)

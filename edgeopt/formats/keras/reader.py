@@ -33,7 +33,7 @@ from edgeopt.formats.keras.network import (
     parse_layer,
 )
 from edgeopt.formats.keras.op_layers import with_constants
-from edgeopt.formats.keras.rules import Call, Reading, Unsupported, collect, require
+from edgeopt.formats.keras.rules import Call, ReaderState, Unsupported, collect, require
 from edgeopt.formats.keras.saved import Saved, attach_live_weights, flavour_of
 from edgeopt.formats.keras.weights import attach_weights
 from edgeopt.formats.shapes import InputShapes, resolve_shapes
@@ -80,13 +80,13 @@ def read_keras(saved: Saved, name: str, input_shapes: InputShapes | None = None)
         else:
             attach_live_weights(model.network, saved.weights)
     with _blaming("its architecture"), np.errstate(all="raise", under="ignore"):
-        reader = _Reader(start_reading(model, saved))
+        reader = _NetworkReader(start_reading(model, saved))
         graph = reader.read(model.network, input_shapes)
     graph = apply_rules(graph, *activations.HARD_SWISH_RULES)
     return replace(graph, source=replace(graph.source, name=name, flavour=flavour_of(saved.keras3)))
 
 
-def dialect_of(saved: Saved) -> Reading:
+def dialect_of(saved: Saved) -> ReaderState:
     """Where the Keras that saved it differs from today's, which TensorFlow converts with."""
     with _blaming("its architecture"):
         return start_reading(parse_layer(saved.config), saved)
@@ -130,8 +130,8 @@ def _blaming(what: object) -> Iterator[None]:
         raise ModelError(f"{what} cannot be read: {cause}.") from error
 
 
-class _Reader:
-    def __init__(self, reading: Reading) -> None:
+class _NetworkReader:
+    def __init__(self, reading: ReaderState) -> None:
         self.reading, self.b = reading, reading.b
         self.calls = self.weight_bytes = 0
 

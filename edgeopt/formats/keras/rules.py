@@ -24,7 +24,7 @@ class Unsupported(Exception):
 
 
 @dataclass
-class Reading:
+class ReaderState:
     """What lasts through the reading of one model."""
 
     keras3: bool
@@ -51,7 +51,7 @@ class Reading:
 class Call:
     """One call of one layer. A rule takes the weights in Keras's order, and must take them all."""
 
-    reading: Reading
+    reading: ReaderState
     layer: Layer
     weights: list[Array]
     run: Callable[[Layer, list[Any]], Any]  # for a wrapper, to call the layer inside

@@ -18,11 +18,11 @@ class MiswrittenError(Exception):
 
 def read_back(content: bytes, graph: Graph) -> None:
     """Check each op's code, version and operand types."""
-    if fault := next(_Reader(content).faults(graph), None):
+    if fault := next(_Inspector(content).faults(graph), None):
         raise MiswrittenError(f"the file was written wrongly: {fault}")
 
 
-class _Reader:
+class _Inspector:
     def __init__(self, content: bytes) -> None:
         import tflite  # 40 ms, which only a command that writes a model needs
 

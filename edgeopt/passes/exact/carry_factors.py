@@ -22,7 +22,7 @@ _JOIN = frozenset({Op.ADD, Op.SUB, Op.MAXIMUM, Op.MINIMUM, *JOINS})
 
 
 @dataclass(frozen=True)
-class _Debt:
+class _PendingScale:
     """The factor that a value lacks once these MULs are gone."""
 
     factor: float = 1.0
@@ -40,9 +40,9 @@ def carry_factors(graph: Graph, context: Context) -> Graph:
     """
     movable = {node for node in graph.nodes if _is_factor(node)}
     while movable:
-        debts, stuck = _trace(graph, movable)
+        pending, stuck = _trace(graph, movable)
         if not stuck:
-            return _settle(graph, movable, debts)
+            return _carried(graph, movable, pending)
         movable -= stuck
     return graph
 
@@ -55,28 +55,28 @@ def _is_factor(node: Node) -> bool:
     return same_shape and c.is_constant and c.size == 1 and 1e-6 < c.array.item() < 1e6
 
 
-def _trace(graph: Graph, movable: set[Node]) -> tuple[dict[Value, _Debt], set[Node]]:
-    """What each value would owe, and the MULs whose factors would get stuck."""
-    debts: dict[Value, _Debt] = {}
+def _trace(graph: Graph, movable: set[Node]) -> tuple[dict[Value, _PendingScale], set[Node]]:
+    """The scale pending on each value, and the MULs whose factors would get stuck."""
+    pending: dict[Value, _PendingScale] = {}
     stuck: set[Node] = set()
     for node in graph.nodes:
-        if node not in movable and not any(value in debts for value in node.inputs):
+        if node not in movable and not any(value in pending for value in node.inputs):
             continue
-        owed = [debts.get(value, _Debt()) for value in node.variables]
-        origins = frozenset().union(*(debt.origins for debt in owed))
-        factors = [debt.factor for debt in owed]
+        incoming = [pending.get(value, _PendingScale()) for value in node.variables]
+        origins = frozenset().union(*(scale.origins for scale in incoming))
+        factors = [scale.factor for scale in incoming]
         if node in movable:
             factor = factors[0] * constant_last(node)[1].array.item()
-            debts[node.output] = _Debt(factor, origins | {node})
+            pending[node.output] = _PendingScale(factor, origins | {node})
         elif _absorber(node):
             continue
         elif (passed := _passed_on(node, factors)) is None:
             stuck |= origins
         else:
-            debts.update(dict.fromkeys(node.outputs, _Debt(passed, origins)))
+            pending.update(dict.fromkeys(node.outputs, _PendingScale(passed, origins)))
     for value in graph.outputs:
-        stuck |= debts.get(value, _Debt()).origins
-    return debts, stuck
+        stuck |= pending.get(value, _PendingScale()).origins
+    return pending, stuck
 
 
 def _absorber(node: Node) -> Value | None:
@@ -100,26 +100,26 @@ def _passed_on(node: Node, factors: list[float]) -> float | None:
     return None
 
 
-def _settle(graph: Graph, movable: set[Node], debts: dict[Value, _Debt]) -> Graph:
+def _carried(graph: Graph, movable: set[Node], pending: dict[Value, _PendingScale]) -> Graph:
     names, ranges = Builder([*graph.values, *graph.source.ranges]), dict(graph.source.ranges)
     new: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        owed = next((debts[value].factor for value in node.inputs if value in debts), None)
-        for value in filter(debts.__contains__, node.outputs):
+        lacking = next((pending[value].factor for value in node.inputs if value in pending), None)
+        for value in filter(pending.__contains__, node.outputs):
             if node in movable:
                 new[value] = new.get(x := constant_last(node)[0], x)
             else:  # no longer the same numbers, so no longer the same name
                 new[value] = replace(value, name=names.name(f"{value.name}/unscaled"))
             if value.name in ranges:
-                low, high = (end / debts[value].factor for end in ranges.pop(value.name))
+                low, high = (end / pending[value].factor for end in ranges.pop(value.name))
                 ranges.setdefault(new[value].name, (low, high))
         if node not in movable:
-            nodes.append(node if owed is None else substitute(_paid(node, owed), new))
+            nodes.append(node if lacking is None else substitute(_compensated(node, lacking), new))
     return Graph(tuple(nodes), graph.inputs, graph.outputs, replace(graph.source, ranges=ranges))
 
 
-def _paid(node: Node, factor: float) -> Node:
+def _compensated(node: Node, factor: float) -> Node:
     """The node with its constants made to suit an input that lacks the factor."""
     if constant := _absorber(node):
         return substitute(node, {constant: constant.with_data(constant.array * factor)})

@@ -5,7 +5,7 @@ from edgeopt.ir.node import Node, Value
 from edgeopt.ir.operands import is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import Const, P
-from edgeopt.ir.rewrite import Rule, apply_rules, rule
+from edgeopt.ir.rewrite import RewriteRule, apply_rules, rule
 from edgeopt.passes.base import Context, exact
 
 _CLIP = (
@@ -42,7 +42,7 @@ def _fits(node: Node, x: Value) -> bool:
     return is_real(node) and x.shape == node.output.shape
 
 
-def _named(op: Op, pattern: P) -> Rule:
+def _named(op: Op, pattern: P) -> RewriteRule:
     return rule(pattern)(lambda b, node, x: b.op(op, x) if _fits(node, x) else None)
 
 

@@ -22,7 +22,7 @@ _SMALLEST_SIDE = 16  # room for the largest factor and its overlap
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _AxisWindow:
     """One axis of a resize, as a window on a plain enlargement by a whole factor."""
 
     factor: int
@@ -82,22 +82,22 @@ def _in_steps(b: Builder, node: Node, limit: int) -> Value | None:
     return crop(b, x, corner, size)
 
 
-def _axis(node: Node, side: int, size: int) -> _Axis | None:
+def _axis(node: Node, side: int, size: int) -> _AxisWindow | None:
     align, half = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
     if side == 1:
-        return _Axis(1 << (size - 1).bit_length())
+        return _AxisWindow(1 << (size - 1).bit_length())
     if size < side or (align and half):
         return None
     if align and (size - 1) % (side - 1) == 0:
         factor = (size - 1) // (side - 1)
-        return _Axis(factor, factor // 2 if node.op == _NEAREST else 0)
+        return _AxisWindow(factor, factor // 2 if node.op == _NEAREST else 0)
     factor, rest = divmod(size, side)
     # Aligned corners stretch the spacing, which only a nearest doubling rounds away.
     if rest or (align and (node.op == _BILINEAR or factor > 2)):
         return None
     if node.op == _NEAREST or not half:
-        return _Axis(factor)
-    return _Axis(factor, -((factor - 1) // 2), centred=factor % 2 == 0)
+        return _AxisWindow(factor)
+    return _AxisWindow(factor, -((factor - 1) // 2), centred=factor % 2 == 0)
 
 
 def _primes(number: int) -> list[int]:

@@ -9,9 +9,9 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node
 from edgeopt.ir.operands import has_real_weights
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.sites import Layers, chosen, require_whole
+from edgeopt.passes.lossy.matches import Layers, chosen, require_whole
 from edgeopt.passes.recovery.folding import fold
-from edgeopt.passes.recovery.refit import Projection, refit
+from edgeopt.passes.recovery.reconstruction import Projection, reconstruct
 from edgeopt.passes.recovery.structure import STEPS, marked
 from edgeopt.passes.recovery.windows import as_matrices
 
@@ -19,7 +19,7 @@ _ROUNDS, _FITTED_WEIGHTS = 4, 20_000
 _NEGLIGIBLE = 1e-4
 
 
-@lossy("cluster", refits=True)
+@lossy("cluster", reconstructs=True)
 def cluster(
     graph: Graph,
     context: Context,
@@ -46,7 +46,9 @@ def cluster(
         projections[node] = partial(_clustered, count=clusters, axes=axes, zeros=zeros)
     if not projections:
         return graph
-    return marked(refit(folded, folded, context, projections=projections), projections, "clusters")
+    return marked(
+        reconstruct(folded, folded, context, projections=projections), projections, "clusters"
+    )
 
 
 def _clustered(

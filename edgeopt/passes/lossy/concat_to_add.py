@@ -7,17 +7,17 @@ from edgeopt.ir.operands import bias_of, has_real_weights, with_parameters
 from edgeopt.ir.ops.names import RESIZES, Op
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.lossy.convolutions import (
-    Site,
+    Matched,
     convolution_ending_at,
     is_full,
     rebuild,
     sole_source,
     window,
 )
-from edgeopt.passes.lossy.sites import Layers
+from edgeopt.passes.lossy.matches import Layers
 
 
-@lossy("concat-to-add", refits=True)
+@lossy("concat-to-add", reconstructs=True)
 def concat_to_add(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Add a U-Net's skip connections in place of concatenating them.
 
@@ -28,9 +28,9 @@ def concat_to_add(graph: Graph, context: Context, layers: Layers = None) -> Grap
     return rebuild(graph, context, layers, concatenated_skips, _added)
 
 
-def concatenated_skips(graph: Graph) -> list[Site]:
+def concatenated_skips(graph: Graph) -> list[Matched]:
     """The node that gives the upsampled side, the concatenation, and the convolution after it."""
-    sites: list[Site] = []
+    matches: list[Matched] = []
     for node in filter(is_full, graph.nodes):
         reader = convolution_ending_at(graph, node) or [node]
         concat = sole_source(graph, reader[0].input)
@@ -41,8 +41,10 @@ def concatenated_skips(graph: Graph) -> list[Site]:
         widths = sum(value.channels for value in concat.inputs), concat.output.channels
         rising = [value for value in concat.inputs if _was_upsampled(graph, value)]
         if len(concat.inputs) == 2 and widths == (node.input.channels,) * 2 and len(rising) == 1:
-            sites += [[source, concat, *reader] for source in [graph.producer(rising[0])] if source]
-    return sites
+            matches += [
+                [source, concat, *reader] for source in [graph.producer(rising[0])] if source
+            ]
+    return matches
 
 
 def _was_upsampled(graph: Graph, value: Value) -> bool:
@@ -56,8 +58,8 @@ def _was_upsampled(graph: Graph, value: Value) -> bool:
     return source.shape[1] < 2 * value.shape[1] - 1 and _was_upsampled(graph, source)
 
 
-def _added(b: Builder, site: Site) -> Value:
-    source, concat, *depthwise, conv = site
+def _added(b: Builder, match: Matched) -> Value:
+    source, concat, *depthwise, conv = match
     up = next(value for value in concat.inputs if value in source.outputs)
     skip = next(value for value in concat.inputs if value is not up)
     is_up = np.concatenate([np.full(value.channels, value is up) for value in concat.inputs])

@@ -13,38 +13,40 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
-from edgeopt.passes.lossy.sites import Layers, chosen
+from edgeopt.passes.lossy.matches import Layers, chosen
 from edgeopt.passes.recovery.folding import fold
-from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.recovery.reconstruction import reconstruct
 
-Site = Sequence[Node]  # in running order; the last one's output is replaced
+Matched = Sequence[Node]  # in running order; the last one's output is replaced
 
 
 def rebuild(
     graph: Graph,
     context: Context,
     layers: Layers,
-    find: Callable[[Graph], Sequence[Site]],
-    build: Callable[[Builder, Site], Value],
+    find: Callable[[Graph], Sequence[Matched]],
+    build: Callable[[Builder, Matched], Value],
 ) -> Graph:
-    """Build each chosen site anew, and refit the result to what the graph gave before."""
+    """Build each chosen match anew, and reconstruct the result to what the graph gave before."""
     before = graph if context.data is None else fold(graph, context)
-    sites = {site[-1].output: site for site in chosen(find(before), layers, lambda site: site)}
-    if not sites:
+    matches = {
+        match[-1].output: match for match in chosen(find(before), layers, lambda match: match)
+    }
+    if not matches:
         return graph
 
-    bypassed: dict[Value, Value] = {}  # a later site may read what an earlier one did away with
+    bypassed: dict[Value, Value] = {}  # a later match may read what an earlier one did away with
 
-    @rule({site[-1].op for site in sites.values()})
+    @rule({match[-1].op for match in matches.values()})
     def rebuilt(b: Builder, node: Node) -> Value | None:
-        if node.output not in sites:
+        if node.output not in matches:
             return None
-        result = build(b, [substitute(each, bypassed) for each in sites[node.output]])
+        result = build(b, [substitute(each, bypassed) for each in matches[node.output]])
         if before.producer(result):
             bypassed[node.output] = result
         return result
 
-    return refit(apply_rules(before, rebuilt, once=True), before, context)
+    return reconstruct(apply_rules(before, rebuilt, once=True), before, context)
 
 
 def is_full(node: Node | None) -> bool:

@@ -3,12 +3,12 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.convolutions import Site, convolution_ending_at, rebuild, sole_source
-from edgeopt.passes.lossy.curves import find_curves
-from edgeopt.passes.lossy.sites import Layers
+from edgeopt.passes.lossy.activations import find_activations
+from edgeopt.passes.lossy.convolutions import Matched, convolution_ending_at, rebuild, sole_source
+from edgeopt.passes.lossy.matches import Layers
 
 
-@lossy("drop-second-conv", refits=True)
+@lossy("drop-second-conv", reconstructs=True)
 def drop_second_conv(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Make a double convolution, as each level of a U-Net has, a single one.
 
@@ -19,28 +19,31 @@ def drop_second_conv(graph: Graph, context: Context, layers: Layers = None) -> G
     it. Either may be separable.
     """
 
-    def single(b: Builder, site: Site) -> Value:
-        return site[0].output if site[0].op == Op.ADD else b.like(site[0])
+    def single(b: Builder, match: Matched) -> Value:
+        return match[0].output if match[0].op == Op.ADD else b.like(match[0])
 
     return rebuild(graph, context, layers, double_convolutions, single)
 
 
-def double_convolutions(graph: Graph) -> list[Site]:
+def double_convolutions(graph: Graph) -> list[Matched]:
     """The last node of the first convolution, then the nodes of the second.
 
     With a skip between them: the ADD, the nodes of the second, and its activation's last.
     """
     # The convolution behind each activation's output.
     behind: dict[Value, list[Node]] = {}
-    for curve in find_curves(graph):
-        if set(curve.nodes).issuperset(graph.consumers(curve.x)) and curve.x not in graph.outputs:
-            node = graph.producer(_before_norms(graph, curve.x))
-            behind[curve.y] = convolution_ending_at(graph, node)
-    sites: list[Site] = []
+    for activation in find_activations(graph):
+        if (
+            set(activation.nodes).issuperset(graph.consumers(activation.x))
+            and activation.x not in graph.outputs
+        ):
+            node = graph.producer(_before_norms(graph, activation.x))
+            behind[activation.y] = convolution_ending_at(graph, node)
+    matches: list[Matched] = []
 
     def first_before(value: Value) -> list[Node]:
         first = behind.get(value, []) if sole_source(graph, value) else []
-        return [] if first and any(first[-1] in site[1:] for site in sites) else first
+        return [] if first and any(first[-1] in match[1:] for match in matches) else first
 
     for activated, second in behind.items():
         between = _before_norms(graph, second[0].input) if second else None
@@ -49,10 +52,10 @@ def double_convolutions(graph: Graph) -> list[Site]:
         merge, end = sole_source(graph, between), graph.producer(activated)
         parts = merge.variables if merge and merge.op == Op.ADD else []
         if first := first_before(between):
-            sites.append([first[-1], *second])
+            matches.append([first[-1], *second])
         elif merge and end and any(first_before(_before_norms(graph, part)) for part in parts):
-            sites.append([merge, *second, end])
-    return sites
+            matches.append([merge, *second, end])
+    return matches
 
 
 def _before_norms(graph: Graph, value: Value) -> Value:

@@ -6,13 +6,13 @@ from edgeopt.ir.node import Value
 from edgeopt.ir.operands import bias_of
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.convolutions import Site, is_full, rebuild, window
-from edgeopt.passes.lossy.sites import Layers
+from edgeopt.passes.lossy.convolutions import Matched, is_full, rebuild, window
+from edgeopt.passes.lossy.matches import Layers
 
 _FEWEST_INPUTS = 5  # one window for each of an image's channels would be too few
 
 
-@lossy("full-to-separable", refits=True)
+@lossy("full-to-separable", reconstructs=True)
 def full_to_separable(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Factor a convolution into a separable one, with about an eighth of the parameters.
 
@@ -23,13 +23,13 @@ def full_to_separable(graph: Graph, context: Context, layers: Layers = None) -> 
     return rebuild(graph, context, layers, full_convolutions, _factored)
 
 
-def full_convolutions(graph: Graph) -> list[Site]:
+def full_convolutions(graph: Graph) -> list[Matched]:
     full = filter(is_full, graph.nodes)
     return [[n] for n in full if kernel(n) != (1, 1) and n.input.channels >= _FEWEST_INPUTS]
 
 
-def _factored(b: Builder, site: Site) -> Value:
-    (node,) = site
+def _factored(b: Builder, match: Matched) -> Value:
+    (node,) = match
     outputs, *_, inputs = node.weights.shape
     by_input = node.weights.array.reshape(outputs, -1, inputs).transpose(2, 0, 1)
     mixing, sizes, windows = np.linalg.svd(by_input, full_matrices=False)

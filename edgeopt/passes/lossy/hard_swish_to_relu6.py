@@ -1,11 +1,11 @@
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.curves import Curve, find_curves, swap_for_relu6
-from edgeopt.passes.lossy.sites import Layers
+from edgeopt.passes.lossy.activations import ActivationSubgraph, find_activations, swap_for_relu6
+from edgeopt.passes.lossy.matches import Layers
 
 
-@lossy("hard-swish-to-relu6", refits=True)
+@lossy("hard-swish-to-relu6", reconstructs=True)
 def hard_swish_to_relu6(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Swap hard-swish and swish for ReLU6, which the convolution before it runs for free.
 
@@ -16,11 +16,15 @@ def hard_swish_to_relu6(graph: Graph, context: Context, layers: Layers = None) -
     return swap_for_relu6(graph, context, swishes, layers)
 
 
-def swishes(graph: Graph) -> list[Curve]:
-    return [curve for curve in find_curves(graph) if Op.HARD_SWISH in curve.ops or _is_swish(curve)]
+def swishes(graph: Graph) -> list[ActivationSubgraph]:
+    return [
+        activation
+        for activation in find_activations(graph)
+        if Op.HARD_SWISH in activation.ops or _is_swish(activation)
+    ]
 
 
-def _is_swish(curve: Curve) -> bool:
+def _is_swish(activation: ActivationSubgraph) -> bool:
     """A hard-sigmoid counts too: a converter may have left hard-swish in pieces."""
-    gated = any(node.op == Op.MUL and len(set(node.variables)) == 2 for node in curve.nodes)
-    return gated and bool(curve.ops & {Op.LOGISTIC, Op.RELU6})
+    gated = any(node.op == Op.MUL and len(set(node.variables)) == 2 for node in activation.nodes)
+    return gated and bool(activation.ops & {Op.LOGISTIC, Op.RELU6})

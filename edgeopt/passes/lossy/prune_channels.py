@@ -21,11 +21,11 @@ from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.gates import open_gates
 from edgeopt.passes.lossy.importance import importance
+from edgeopt.passes.lossy.matches import Layers, chosen, require_share
 from edgeopt.passes.lossy.narrowing import narrowed
-from edgeopt.passes.lossy.sites import Layers, chosen, require_share
 from edgeopt.passes.lower import lower
 from edgeopt.passes.recovery.folding import fold
-from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.targets.target import MIB, Target
 
 _FINE = 4  # a layer under one set of lanes still costs its readers less with each word it loses
@@ -33,7 +33,7 @@ _LOOK_AHEAD = 3
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "ki": 2**10, "mi": 2**20}
 
 
-@lossy("prune-channels", refits=True)
+@lossy("prune-channels", reconstructs=True)
 def prune_channels(
     graph: Graph,
     context: Context,
@@ -77,7 +77,7 @@ def prune_channels(
         )
     stays = staying(bisect_left(range(len(cuts)), True, key=enough))
     kept = {value.name: stays[ids] for value, ids in channels.ids.items()}
-    return refit(narrowed(graph, channels, stays), graph, context, kept)
+    return reconstruct(narrowed(graph, channels, stays), graph, context, kept)
 
 
 class UnreachableError(EdgeoptError):
@@ -116,7 +116,7 @@ def overflow(graph: Graph, target: Target) -> int:
 
 
 def _quantized_memory(graph: Graph, target: Target) -> Memory:
-    """With room for what a refit or the quantizer may add: biases, and a layer in each swish."""
+    """With room for what recovery or the quantizer may add: biases, and a layer in each swish."""
     lowered = lower(graph, target)
     lowered = lowered.with_nodes(map(_with_a_bias, lowered.nodes))
     memory = predict(open_gates(lowered, lowered.values), target).memory

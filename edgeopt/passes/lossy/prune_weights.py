@@ -13,16 +13,16 @@ from edgeopt.ir.node import Array, Node
 from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.sites import Layers, chosen, require_share
+from edgeopt.passes.lossy.matches import Layers, chosen, require_share
 from edgeopt.passes.recovery.folding import fold
-from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.passes.recovery.structure import marked
 
 _RISING_STEPS, _STEPS = 25, 40
 _PULL = 1.5  # of the solved weights towards the sparse ones, at each step
 
 
-@lossy("prune-weights", refits=True)
+@lossy("prune-weights", reconstructs=True)
 def prune_weights(
     graph: Graph,
     context: Context,
@@ -58,7 +58,9 @@ def prune_weights(
     }
     if not projections:
         return graph
-    return marked(refit(folded, folded, context, projections=projections), projections, "zeros")
+    return marked(
+        reconstruct(folded, folded, context, projections=projections), projections, "zeros"
+    )
 
 
 def _pattern(m_by_n: str) -> tuple[int, int]:
@@ -99,13 +101,13 @@ def _sparse(
     unit = _row_sizes(weights * inputs) / inputs
     damped = np.linalg.inv(correlation + _PULL * np.eye(weights.shape[-1])).astype(np.float32)
     solved = (weights / unit).astype(np.float32)
-    aim, debt = solved @ correlation.astype(np.float32), np.zeros_like(solved)
+    aim, dual = solved @ correlation.astype(np.float32), np.zeros_like(solved)
     for step, part in enumerate(_schedule(gradual)):
         if step <= _RISING_STEPS:
-            mask = _mask(solved + debt, share, part, block)
-        sparse = (solved + debt) * mask
-        debt += solved - sparse
-        solved = (aim + _PULL * (sparse - debt)) @ damped
+            mask = _mask(solved + dual, share, part, block)
+        sparse = (solved + dual) * mask
+        dual += solved - sparse
+        solved = (aim + _PULL * (sparse - dual)) @ damped
     return np.asarray(np.where(mask, sparse * unit, 0))
 
 

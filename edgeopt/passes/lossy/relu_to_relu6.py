@@ -2,12 +2,12 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.curves import capped, find_curves
-from edgeopt.passes.lossy.sites import Layers, chosen, hidden_part
+from edgeopt.passes.lossy.activations import capped, find_activations
+from edgeopt.passes.lossy.matches import Layers, chosen, hidden_part
 from edgeopt.passes.recovery.folding import fold
 
 
-@lossy("relu-to-relu6", refits=True)
+@lossy("relu-to-relu6", reconstructs=True)
 def relu_to_relu6(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Bound each hidden ReLU at 6, so that no outlier stretches its int8 range.
 
@@ -25,6 +25,9 @@ def _relus(graph: Graph) -> list[Node]:
     """Not those at an output, whose range has a meaning, nor those inside a mish or the like."""
     hidden = hidden_part(graph).nodes
     inner = {
-        node for c in find_curves(graph) if c.ops - {Op.RELU, Op.MUL, Op.ADD} for node in c.nodes
+        node
+        for each in find_activations(graph)
+        if each.ops - {Op.RELU, Op.MUL, Op.ADD}
+        for node in each.nodes
     }
     return [node for node in hidden if node.op == Op.RELU and node not in inner]

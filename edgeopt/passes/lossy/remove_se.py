@@ -7,17 +7,17 @@ from edgeopt.ir.ops.names import POOLS, RESIZES, Op
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.sites import Layers, chosen
+from edgeopt.passes.lossy.matches import Layers, chosen
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.observation import fitting_samples, observe
-from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.recovery.reconstruction import reconstruct
 
 _POOLS = {*POOLS, Op.MEAN, Op.SUM, Op.REDUCE_MAX}
 _SQUASHES = {Op.LOGISTIC, Op.RELU6, Op.TANH, Op.RELU_N1_TO_1}
 _SPREADS = {Op.TILE, *RESIZES}
 
 
-@lossy("remove-se", refits=True)
+@lossy("remove-se", reconstructs=True)
 def remove_se(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Replace each squeeze-excite gate by its mean over the data, folded into a convolution.
 
@@ -49,7 +49,7 @@ def remove_se(graph: Graph, context: Context, layers: Layers = None) -> Graph:
         return b.mul(x, 1.0) if node.output in graph.outputs else x
 
     result = apply_rules(graph, ungated, once=True)
-    return refit(fold(result, context), graph, context) if seen else result
+    return reconstruct(fold(result, context), graph, context) if seen else result
 
 
 def squeeze_excites(graph: Graph) -> list[list[Node]]:

@@ -6,11 +6,11 @@ from edgeopt.ir.node import Value
 from edgeopt.ir.operands import bias_of
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.convolutions import Site, convolution_ending_at, rebuild, window
-from edgeopt.passes.lossy.sites import Layers
+from edgeopt.passes.lossy.convolutions import Matched, convolution_ending_at, rebuild, window
+from edgeopt.passes.lossy.matches import Layers
 
 
-@lossy("separable-to-full", refits=True)
+@lossy("separable-to-full", reconstructs=True)
 def separable_to_full(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Merge a separable convolution into a full one, which keeps more of the Edge TPU busy.
 
@@ -21,13 +21,13 @@ def separable_to_full(graph: Graph, context: Context, layers: Layers = None) -> 
     return rebuild(graph, context, layers, separables, _merged)
 
 
-def separables(graph: Graph) -> list[Site]:
+def separables(graph: Graph) -> list[Matched]:
     found = (convolution_ending_at(graph, node) for node in graph.nodes)
-    return [site for site in found if len(site) == 2]
+    return [match for match in found if len(match) == 2]
 
 
-def _merged(b: Builder, site: Site) -> Value:
-    depthwise, pointwise = site
+def _merged(b: Builder, match: Matched) -> Value:
+    depthwise, pointwise = match
     mixing = pointwise.weights.array
     products = mixing * depthwise.weights.array
     weights = products.reshape(len(mixing), *kernel(depthwise), depthwise.input.channels, -1)

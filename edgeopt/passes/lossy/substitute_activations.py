@@ -1,11 +1,11 @@
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.curves import Curve, find_curves, swap_for_relu6
-from edgeopt.passes.lossy.sites import Layers, hidden_part
+from edgeopt.passes.lossy.activations import ActivationSubgraph, find_activations, swap_for_relu6
+from edgeopt.passes.lossy.matches import Layers, hidden_part
 
 
-@lossy("substitute-activations", refits=True)
+@lossy("substitute-activations", reconstructs=True)
 def substitute_activations(graph: Graph, context: Context, layers: Layers = None) -> Graph:
     """Swap activations that cannot map (GELU, ELU, SELU, mish, softplus) for ReLU6.
 
@@ -17,11 +17,11 @@ def substitute_activations(graph: Graph, context: Context, layers: Layers = None
     return swap_for_relu6(graph, context, unmappable, layers)
 
 
-def unmappable(graph: Graph) -> list[Curve]:
+def unmappable(graph: Graph) -> list[ActivationSubgraph]:
     hidden = hidden_part(graph).values
     return [
-        curve
-        for curve in find_curves(graph)
-        if curve.y.name in hidden
-        if curve.ops & {Op.GELU, Op.ELU} or {Op.EXP, Op.LOG} <= curve.ops
+        activation
+        for activation in find_activations(graph)
+        if activation.y.name in hidden
+        if activation.ops & {Op.GELU, Op.ELU} or {Op.EXP, Op.LOG} <= activation.ops
     ]

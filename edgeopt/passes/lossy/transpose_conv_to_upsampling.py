@@ -9,11 +9,11 @@ from edgeopt.ir.operands import bias_of, has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import strides
 from edgeopt.passes.base import Context, lossy
-from edgeopt.passes.lossy.convolutions import Site, rebuild
-from edgeopt.passes.lossy.sites import Layers, require_whole
+from edgeopt.passes.lossy.convolutions import Matched, rebuild
+from edgeopt.passes.lossy.matches import Layers, require_whole
 
 
-@lossy("transpose-conv-to-upsampling", refits=True)
+@lossy("transpose-conv-to-upsampling", reconstructs=True)
 def transpose_conv_to_upsampling(
     graph: Graph, context: Context, kernel: int = 3, layers: Layers = None
 ) -> Graph:
@@ -23,8 +23,8 @@ def transpose_conv_to_upsampling(
     """
     require_whole("kernel", kernel, 1, 9)
 
-    def upsampled(b: Builder, site: Site) -> Value:
-        (node,) = site
+    def upsampled(b: Builder, match: Matched) -> Value:
+        (node,) = match
         weights = np.zeros((node.output.channels, kernel, kernel, node.input.channels))
         centre = (kernel - 1) // 2
         weights[:, centre, centre] = node.weights.array.sum(axis=(1, 2)) / prod(strides(node))
@@ -36,5 +36,5 @@ def transpose_conv_to_upsampling(
     return rebuild(graph, context, layers, transposed_convolutions, upsampled)
 
 
-def transposed_convolutions(graph: Graph) -> list[Site]:
+def transposed_convolutions(graph: Graph) -> list[Matched]:
     return [[n] for n in graph.nodes if n.op == Op.TRANSPOSE_CONV and has_real_weights(n)]

@@ -1,4 +1,4 @@
-"""The changes that the optimizer may make at single sites, with what each gains and costs."""
+"""The changes that the optimizer may make at single matches, with what each gains and costs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from edgeopt.evaluation.recording import record
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lossy.concat_to_add import concat_to_add, concatenated_skips
-from edgeopt.passes.lossy.convolutions import Site
+from edgeopt.passes.lossy.convolutions import Matched
 from edgeopt.passes.lossy.drop_second_conv import double_convolutions, drop_second_conv
 from edgeopt.passes.lossy.full_to_separable import full_convolutions, full_to_separable
 from edgeopt.passes.lossy.hard_swish_to_relu6 import hard_swish_to_relu6, swishes
@@ -27,17 +27,17 @@ from edgeopt.passes.manager import PassResult, run_passes
 from edgeopt.passes.recovery.observation import fitting_samples
 from edgeopt.progress import track
 
-# In the order in which they are applied. A site goes by the layer of its last node.
-_SITES: list[tuple[Pass, Callable[[Graph], Sequence[Site]]]] = [
+# In the order in which they are applied. A match goes by the layer of its last node.
+_MATCHERS: list[tuple[Pass, Callable[[Graph], Sequence[Matched]]]] = [
     (remove_se, squeeze_excites),
     (drop_second_conv, double_convolutions),
     (concat_to_add, concatenated_skips),
     (transpose_conv_to_upsampling, transposed_convolutions),
     (separable_to_full, separables),
     (full_to_separable, full_convolutions),
-    (hard_swish_to_relu6, lambda graph: [curve.nodes for curve in swishes(graph)]),
+    (hard_swish_to_relu6, lambda graph: [activation.nodes for activation in swishes(graph)]),
 ]
-_MOST_FOR_A_PASS = 16  # beyond it, neighbouring sites are tried together
+_MOST_FOR_A_PASS = 16  # beyond it, neighbouring matches are tried together
 _LEAST_GAIN = 0.001
 _PROBE_SAMPLES = 24
 
@@ -67,7 +67,10 @@ def ranked_candidates(
     gains = [1 - duration(each(graph, bare), context) / whole for each in changes]
     worthwhile = [pair for pair in zip(gains, changes) if pair[0] >= _LEAST_GAIN]
     samples = fitting_samples(graph, context)[:_PROBE_SAMPLES]
-    reference, probe = record(runnable(graph), samples), replace(context, data=samples, refit=False)
+    reference, probe = (
+        record(runnable(graph), samples),
+        replace(context, data=samples, reconstruct=False),
+    )
     found: list[Candidate] = []
     for gain, each in track(sorted(worthwhile, key=lambda pair: -pair[0]), "Measuring sensitivity"):
         if found and not has_time():
@@ -78,18 +81,18 @@ def ranked_candidates(
 
 
 def apply_candidates(graph: Graph, candidates: Sequence[Candidate], context: Context) -> PassResult:
-    """A site that an earlier change has done away with is passed over."""
+    """A match that an earlier change has done away with is passed over."""
     result = PassResult(graph)
-    for each, find in _SITES:
+    for each, find in _MATCHERS:
         asked = {layer for one in candidates if one.name == each.name for layer in one.layers}
-        if layers := [site[-1].layer for site in find(result.graph) if site[-1].layer in asked]:
+        if layers := [match[-1].layer for match in find(result.graph) if match[-1].layer in asked]:
             there = each.with_options(layers=layers)
             result = result.then(run_passes(result.graph, [there], context))
     return result
 
 
 def _changes(graph: Graph) -> Iterator[tuple[Pass, list[str]]]:
-    for each, find in _SITES:
-        layers = list(dict.fromkeys(site[-1].layer for site in find(graph)))
+    for each, find in _MATCHERS:
+        layers = list(dict.fromkeys(match[-1].layer for match in find(graph)))
         size = (len(layers) - 1) // _MOST_FOR_A_PASS + 1 or 1
         yield from ((each, layers[start : start + size]) for start in range(0, len(layers), size))

@@ -1,7 +1,7 @@
 """The search of `--optimize latency`: ever faster models that stay within the accuracy budget.
 
 It goes from the largest gains to the smallest: activations that cannot map, the cache, single
-sites, and then the width of the layers. Each attempt is recovered and judged against the original.
+matches, and then the layers' width. Each attempt is recovered and judged against the original.
 One that fails is undone, and tried again at half its extent, a few times at most.
 One that holds becomes a checkpoint.
 """
@@ -29,7 +29,7 @@ from edgeopt.passes.optimize.candidates import (
 from edgeopt.passes.optimize.records import Attempt
 from edgeopt.passes.recovery.folding import fold
 from edgeopt.passes.recovery.limits import broken_limits, budget_used, figures
-from edgeopt.passes.recovery.recover import Coach, Recovery
+from edgeopt.passes.recovery.recover import Distiller, Recovery
 from edgeopt.progress import say
 
 # The share of the budget that may go before quantization. Mapping and fitting are worth more.
@@ -54,34 +54,38 @@ class Kept:
     is_cut: bool  # by an activation that the device lacks
     attempts: int  # how many had been made
     passes: list[PassRun]
-    sites: list[Candidate]
+    matches: list[Candidate]
 
 
 def search_latency(
     graph: Graph, context: Context, recovery: Recovery | None = None, original: Graph | None = None
 ) -> Search:
     """Takes a canonical graph."""
-    search = Search(graph, Coach(original or graph, context, recovery or Recovery()))
+    search = Search(graph, Distiller(original or graph, context, recovery or Recovery()))
     search.map()
     search.fit()
-    search.change_sites()
+    search.change_matches()
     search.narrow()
-    search.seconds = search.coach.seconds
+    search.seconds = search.distiller.seconds
     return search
 
 
 class Search:
-    def __init__(self, graph: Graph, coach: Coach) -> None:
-        self.coach, self.context, self.target = coach, coach.context, coach.context.target
+    def __init__(self, graph: Graph, distiller: Distiller) -> None:
+        self.distiller, self.context, self.target = (
+            distiller,
+            distiller.context,
+            distiller.context.target,
+        )
         self.start = graph
         self.attempts: list[Attempt] = []
-        self.sites: list[Candidate] = []
+        self.matches: list[Candidate] = []
         self.kept: list[Kept] = []
         self.seconds, self.out_of_time = 0.0, False
         self._saves_too_little = False
         self._canonical = {0: graph}
         folded = fold(graph, self.context)
-        self._keep("the starting model", folded, coach.judge(folded), [], [])
+        self._keep("the starting model", folded, distiller.judge(folded), [], [])
 
     @property
     def graph(self) -> Graph:
@@ -89,7 +93,7 @@ class Search:
 
     def canonical(self, kept: Kept) -> Graph:
         if kept.attempts not in self._canonical:
-            self._canonical[kept.attempts] = self.coach.finished(kept.graph)
+            self._canonical[kept.attempts] = self.distiller.finished(kept.graph)
         return self._canonical[kept.attempts]
 
     def map(self) -> None:
@@ -110,16 +114,18 @@ class Search:
             if self._apply(f"prune-channels:size={size}", partly, _ESSENTIAL, time=0.5):
                 return
 
-    def change_sites(self) -> None:
+    def change_matches(self) -> None:
         if not self._has_time():
             return
-        until = self.coach.deadline(0.15)
-        self.sites = ranked_candidates(self.graph, self.context, lambda: self.coach.seconds < until)
-        counts = (len(self.sites) >> halvings for halvings in range(_BACK_OFFS + 1))
+        until = self.distiller.deadline(0.15)
+        self.matches = ranked_candidates(
+            self.graph, self.context, lambda: self.distiller.seconds < until
+        )
+        counts = (len(self.matches) >> halvings for halvings in range(_BACK_OFFS + 1))
         for count in filter(None, dict.fromkeys(counts)):
-            some = self.sites[:count]
+            some = self.matches[:count]
             names = ", ".join(dict.fromkeys(each.name for each in some))
-            change = f"{names} at {sum(len(each.layers) for each in some)} sites"
+            change = f"{names} at {sum(len(each.layers) for each in some)} matches"
             build = partial(apply_candidates, self.graph, some, self.context)
             if self._attempt(change, build, _OPTIONAL, 0.4, some) or self._saves_too_little:
                 return
@@ -136,7 +142,7 @@ class Search:
     def _has_time(self) -> bool:
         """For an attempt half as long as the shortest so far. The first is always made."""
         shortest = min((each.seconds for each in self.attempts if each.seconds), default=None)
-        left = self.coach.deadline() - self.coach.seconds
+        left = self.distiller.deadline() - self.distiller.seconds
         self.out_of_time |= shortest is not None and left < shortest / 2
         return not self.out_of_time
 
@@ -150,15 +156,15 @@ class Search:
         build: Callable[[], PassResult],
         allowed: float,
         time: float,
-        sites: Sequence[Candidate] = (),
+        matches: Sequence[Candidate] = (),
     ) -> bool:
         """`allowed` is a share of the accuracy budget, and `time` a share of the time left."""
         self._saves_too_little = False
         if not self._has_time():
             return False
         say(f"Trying {change}")
-        coach, last = self.coach, self.kept[-1]
-        started, rounds, until = coach.seconds, len(coach.rounds), coach.deadline(time)
+        distiller, last = self.distiller, self.kept[-1]
+        started, rounds, until = distiller.seconds, len(distiller.rounds), distiller.deadline(time)
         try:
             built = build()
         except UnreachableError:
@@ -172,13 +178,16 @@ class Search:
         if not is_its_own_reward and (why := self._too_little(gain)):
             self._saves_too_little = True
             return self._note(Attempt(change, False, why, gain))
-        graph, fidelity = coach.recover(graph, until, train_once=False)
+        graph, fidelity = distiller.recover(graph, until, train_once=False)
         broken = broken_limits(fidelity, allowed)
-        steps, seconds = sum(each.steps for each in coach.rounds[rounds:]), coach.seconds - started
+        steps, seconds = (
+            sum(each.steps for each in distiller.rounds[rounds:]),
+            distiller.seconds - started,
+        )
         reason = " ".join(broken) or figures(fidelity)
         self._note(Attempt(change, not broken, reason, gain, fidelity.drop, steps, seconds))
         if not broken:
-            self._keep(change, graph, fidelity, [*last.passes, *passes], [*last.sites, *sites])
+            self._keep(change, graph, fidelity, [*last.passes, *passes], [*last.matches, *matches])
         return not broken
 
     def _too_little(self, gain: float) -> str | None:
@@ -205,11 +214,13 @@ class Search:
         graph: Graph,
         fidelity: Fidelity,
         passes: list[PassRun],
-        sites: list[Candidate],
+        matches: list[Candidate],
     ) -> None:
         time, fits = duration(graph, self.context), overflow(graph, self.target) <= 0
         is_cut, attempts = self._is_cut(graph), len(self.attempts)
-        self.kept.append(Kept(change, graph, fidelity, time, fits, is_cut, attempts, passes, sites))
+        self.kept.append(
+            Kept(change, graph, fidelity, time, fits, is_cut, attempts, passes, matches)
+        )
 
     def _note(self, attempt: Attempt) -> bool:
         say(f"  {'Kept' if attempt.kept else 'Undone'}. {attempt.reason}")

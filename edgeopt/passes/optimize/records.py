@@ -22,7 +22,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class SiteChoice(Candidate):
+class MatchChoice(Candidate):
     kept: bool = False
 
 
@@ -65,7 +65,7 @@ class LatencyRecord:
     """`latency_ms`, `fits`, `passes` and each `kept` are of the model that is handed over."""
 
     attempts: list[Attempt]
-    sites: list[SiteChoice]
+    sites: list[MatchChoice]
     latency_ms: dict[str, tuple[float, float]]  # predicted, before and after, by link
     fits: bool
     seconds: float

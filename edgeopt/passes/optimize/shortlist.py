@@ -55,7 +55,7 @@ class Shortlist:
         say(f"Quantizing checkpoint {number} on trial: {kept.change}")
         lowered = lower(search.canonical(kept), search.target)
         setting = Ladder(lowered, self._job, tuned=self._method != "minmax").best
-        found = self.in_int8[number] = search.coach.judge_runnable(setting.quantized())
+        found = self.in_int8[number] = search.distiller.judge_runnable(setting.quantized())
         if broken := broken_limits(found, _SHARE, _MARGIN_DB):
             self.doubts[number] = " ".join(broken)
         say(f"  {self.doubts.get(number) or figures(found)}")

@@ -15,7 +15,7 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.training.batches import Feed
 from edgeopt.training.executor import Tensor
 from edgeopt.training.hooks import Hook, TrainingStep
-from edgeopt.training.loop import Schedule, train
+from edgeopt.training.loop import TrainingSchedule, train
 from edgeopt.training.state import TrainingState
 
 _IMAGES, _STEPS = 16, 150
@@ -43,7 +43,7 @@ def starting_images(graph: Graph, seed: int) -> Array:
 def synthesize(graph: Graph, start: Dataset, seconds: float) -> Array:
     """Change the pixels until each BatchNorm sees the mean and deviation that it learned."""
     pixels = _Pixels(graph, start)
-    schedule = Schedule(_STEPS, seconds, len(start))
+    schedule = TrainingSchedule(_STEPS, seconds, len(start))
     train(graph, Feed(start), [pixels], schedule, description="Synthesizing images")
     return pixels.images()
 

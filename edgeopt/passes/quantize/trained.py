@@ -21,7 +21,7 @@ from edgeopt.training.batches import Feed
 from edgeopt.training.distillation import Distillation, relative_error
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, Supervision, TrainingStep
-from edgeopt.training.loop import Schedule, train
+from edgeopt.training.loop import TrainingSchedule, train
 
 Judge = Callable[[Graph], float]
 
@@ -96,7 +96,7 @@ def _train(
 
     image = max(start.graph.inputs, key=lambda value: value.size)
     batch = min(max(_PIXELS_PER_BATCH * image.channels // image.size, 2), 16)
-    schedule = Schedule(steps, seconds, batch, checks=4)
+    schedule = TrainingSchedule(steps, seconds, batch, checks=4)
     train(start.graph, feed, hooks, schedule, judge_in_int8, description=description)
     return min(scored, key=lambda pair: pair[0])[1] if scored else start
 

@@ -72,14 +72,14 @@ def restore_batch_norm(graph: Graph, original: Graph, samples: Sequence[Sample])
             norms[layer.layer if layer and folded else node.layer] = node
     # A separable convolution is two nodes of one layer; the last is normalized.
     last = {node.layer: node for node in graph.nodes if node.op in (*WEIGHTED, Op.ADD)}
-    sites = {node.output: norms[layer] for layer, node in last.items() if layer in norms}
-    seen = observe(graph, list(sites), samples)
+    norm_after = {node.output: norms[layer] for layer, node in last.items() if layer in norms}
+    seen = observe(graph, list(norm_after), samples)
 
     @rule((*WEIGHTED, Op.ADD))
     def normalized(b: Builder, node: Node) -> Value | None:
-        if node.output not in sites:
+        if node.output not in norm_after:
             return None
-        norm, table = sites[node.output], seen[node.output]
+        norm, table = norm_after[node.output], seen[node.output]
         mean, variance = table.mean(0), table.var(0)
         x, b.layer = b.like(node), norm.layer
         spread = np.sqrt(variance.astype(np.float64) + norm.attrs["epsilon"])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _ROWS = 4096
 _MOST_SAMPLES, _FEWEST_SAMPLES = 256, 8
-_NUMBERS_AT_ONCE = 2**26  # a refit holds one value for all of its samples
+_NUMBERS_AT_ONCE = 2**26  # reconstruction holds one value for all of its samples
 
 
 def fitting_samples(graph: Graph, context: Context) -> Dataset:

@@ -29,7 +29,9 @@ class Round:
         return cls(steps, seconds, fidelity.drop, fidelity.agreement, fidelity.output_error, kept)
 
     def __str__(self) -> str:
-        when = f"After {self.steps} steps in {self.seconds:.0f} s" if self.steps else "Refitted"
+        when = (
+            f"After {self.steps} steps in {self.seconds:.0f} s" if self.steps else "Reconstructed"
+        )
         lost = "" if self.drop is None else f"{self.drop:.1f} points lost, "
         ending = "" if self.kept else "; no better, so undone"
         return f"{when}: {lost}output error {self.output_error:.2g}{ending}"
@@ -100,6 +102,6 @@ def casualties(before: Graph, reshaped: bool) -> list[str]:
 def _unused(each: PassRun) -> str:
     fits = each.name == "prune-channels" and not each.options.keys() & {"ratio", "size"}
     why = (
-        "the model already fits the cache. Give it ratio= or size=" if fits else "it found no site"
+        "the model already fits the cache. Give it ratio= or size=" if fits else "it found no match"
     )
     return f"{each.name} changed nothing: {why}."

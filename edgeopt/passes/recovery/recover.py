@@ -23,8 +23,8 @@ from edgeopt.passes.recovery.features import Features
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
 from edgeopt.passes.recovery.limits import broken_limits
 from edgeopt.passes.recovery.observation import fitting_samples
+from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.passes.recovery.records import LossyRecord, Round, summarize
-from edgeopt.passes.recovery.refit import refit
 from edgeopt.passes.recovery.structure import Structure
 from edgeopt.progress import say
 from edgeopt.training.augmentation import augmentation
@@ -32,7 +32,7 @@ from edgeopt.training.batches import Feed
 from edgeopt.training.distillation import Distillation
 from edgeopt.training.executor import computable_part
 from edgeopt.training.hooks import Hook, Supervision
-from edgeopt.training.loop import Schedule, Trained, train
+from edgeopt.training.loop import Trained, TrainingSchedule, train
 
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset
@@ -72,26 +72,26 @@ def apply_lossy(
     """
     stages = [list(stage) for _, stage in groupby(sorted(passes, key=_stage), _stage)]
     if context.data is None:
-        bare = run_passes(graph, sorted(passes, key=_stage), context, refit)
+        bare = run_passes(graph, sorted(passes, key=_stage), context, reconstruct)
         return bare.graph, summarize(graph, bare.graph, bare.runs)
-    coach = Coach(original or graph, context, recovery or Recovery())
+    distiller = Distiller(original or graph, context, recovery or Recovery())
     result, changes, fidelity = fold(graph, context), [], None
     for index, stage in enumerate(stages):
-        before, until = result, coach.deadline(1 / (len(stages) - index))
-        done = run_passes(result, stage, coach.context, refit)
+        before, until = result, distiller.deadline(1 / (len(stages) - index))
+        done = run_passes(result, stage, distiller.context, reconstruct)
         result = done.graph
         changes += done.runs
         if result is not before:
-            result, fidelity = coach.recover(result, until)
-    result = coach.finished(result) if fidelity else graph
-    return result, summarize(graph, result, changes, coach.rounds, fidelity, coach.seconds)
+            result, fidelity = distiller.recover(result, until)
+    result = distiller.finished(result) if fidelity else graph
+    return result, summarize(graph, result, changes, distiller.rounds, fidelity, distiller.seconds)
 
 
 def _stage(each: Pass) -> int:
     return _STAGES.get(each.name, 0)
 
 
-class Coach:
+class Distiller:
     """Holds the original and the clock, and brings changed graphs back towards the original."""
 
     def __init__(self, original: Graph, context: Context, recovery: Recovery) -> None:
@@ -185,7 +185,7 @@ class Coach:
             augmentation(self.data, labelled=bool(loss)),
             seed=self.context.seed * 1000 + len(self.rounds),
         )
-        schedule = Schedule(steps, seconds, _batch_size(graph))
+        schedule = TrainingSchedule(steps, seconds, _batch_size(graph))
         return train(graph, feed, hooks, schedule, description="Recovering")
 
     def _note(self, steps: int, seconds: float, fidelity: Fidelity, kept: bool) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgeopt.ir.ops.names import Op
-from edgeopt.passes.lossy.curves import _fit
+from edgeopt.passes.lossy.activations import _fit
 from edgeopt.passes.lossy.hard_swish_to_relu6 import hard_swish_to_relu6
 from edgeopt.passes.lossy.relu_to_relu6 import relu_to_relu6
 from edgeopt.passes.lossy.substitute_activations import substitute_activations

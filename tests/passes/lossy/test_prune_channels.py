@@ -131,7 +131,7 @@ def test_time_includes_streaming_over_the_users_link():
     assert fast.multiply_adds < 0.6 * whole.multiply_adds
 
 
-def test_it_still_fits_once_the_refit_has_given_each_layer_a_bias():
+def test_it_still_fits_once_reconstruction_has_given_each_layer_a_bias():
     graph = wide(copies=1)
     context = with_cache(graph, 5_000)
     pruned = lower(prune_channels(graph, context), context.target)

@@ -68,7 +68,7 @@ def test_layers_limits_it(layers):
     assert [block[-1].layer for block in left] == ["se0"]
 
 
-def test_a_layer_that_is_no_site_is_an_error():
+def test_a_layer_that_is_no_match_is_an_error():
     with pytest.raises(EdgeoptError, match=r"layers=stem names no layer.*se0"):
         remove_se.with_options(layers="stem")(mobile(), without_data())
 

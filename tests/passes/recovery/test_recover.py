@@ -25,12 +25,12 @@ from tests.networks import Net, answers, damage, dataset, mobile, samples, with_
 SWAPS = choose_passes("remove-se,hard-swish-to-relu6")
 
 
-def test_training_improves_on_the_refit_and_batch_norm_comes_back(monkeypatch):
+def test_training_improves_on_reconstruction_and_batch_norm_comes_back(monkeypatch):
     monkeypatch.setattr("edgeopt.passes.recovery.recover._ROUNDS", ((150, 0.01),))
     graph = mobile()
     result, record = apply_lossy(graph, SWAPS, with_data(graph, count=200))
-    refitted, trained = record.rounds
-    assert trained.output_error < 0.8 * refitted.output_error
+    reconstructed, trained = record.rounds
+    assert trained.output_error < 0.8 * reconstructed.output_error
     assert damage(graph, result) < 0.05
     assert ops(result).count("BATCH_NORM") == ops(graph).count("BATCH_NORM")
     assert "se0" in record.passes[0].layers
@@ -50,7 +50,7 @@ def test_a_pass_with_nothing_to_do_says_so_and_leaves_the_graph():
         graph, choose_passes("hard-swish-to-relu6,prune-channels"), with_data(graph)
     )
     assert result is graph
-    assert "found no site" in record.notes[0]
+    assert "found no match" in record.notes[0]
     assert "already fits" in record.notes[1]
 
 
@@ -59,7 +59,7 @@ def test_a_harmless_change_is_not_trained():
     assert apply_lossy(graph, choose_passes("relu-to-relu6"), with_data(graph))[1].steps == 0
 
 
-def test_a_users_own_pass_is_refitted_too():
+def test_a_users_own_pass_is_reconstructed_too():
     graph, swap = mobile(), lossy("own")(rule(Op.HARD_SWISH)(lambda b, n: b.op(Op.RELU, n.input)))
     result, _ = apply_lossy(graph, [swap], with_data(graph), Recovery(seconds=1e-3))
     assert damage(graph, result) < damage(graph, swap(graph, without_data())) / 10

@@ -1,4 +1,4 @@
-"""Repairs a changed graph layer by layer, by least squares, before any training.
+"""Layer-wise reconstruction: repairs a changed graph by least squares, before any training.
 
 Each layer is fitted to give what it gave before, from the inputs that it gets now. That takes
 seconds, and does what re-estimating BatchNorm does and more, for models without BatchNorm too.
@@ -39,7 +39,7 @@ _CHUNK = 32
 _UNCHANGED = 1e-7
 
 
-def refit(
+def reconstruct(
     graph: Graph,
     before: Graph,
     context: Context,
@@ -66,7 +66,7 @@ def _fit_all(
     kept: Mapping[str, Array],
     projections: Mapping[Node, Projection],
 ) -> dict[Node, Node]:
-    if context.data is None or not context.refit:
+    if context.data is None or not context.reconstruct:
         return {}
     part, samples = computable_part(graph), fitting_samples(before, context)
     rows = {
@@ -83,7 +83,7 @@ def _fit_all(
         for i, value in enumerate(part.inputs)
     }
     fitted: dict[Node, Node] = {}
-    for node in track(part.nodes, "Refitting layers", len(part.nodes)):
+    for node in track(part.nodes, "Reconstructing layers", len(part.nodes)):
         results = _run(node, live, len(chunks))
         if (name := node.output.name) in rows:
             places = pixels(node.output, len(samples), rows[name])

@@ -18,10 +18,10 @@ from edgeopt.ir.ops.spec import Channels
 from edgeopt.ir.ops.table import OPS, WEIGHTED
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
-from edgeopt.passes.lossy.sites import Layers, chosen
+from edgeopt.passes.lossy.matches import Layers, chosen
 from edgeopt.passes.recovery.folding import fold, lets_through
 from edgeopt.passes.recovery.observation import fitting_samples, observe, peaks
-from edgeopt.passes.recovery.refit import refit
+from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.passes.rescaling import rescaled
 
 _CEILING = 6.0
@@ -31,7 +31,7 @@ _MARGIN = 5.0
 
 
 @dataclass(frozen=True)
-class Curve:
+class ActivationSubgraph:
     """Nodes that together compute one function of each number of x, however it is spelled."""
 
     x: Value
@@ -46,45 +46,53 @@ class Curve:
         return {node.op for node in self.nodes}
 
 
-def find_curves(graph: Graph) -> list[Curve]:
-    curves: dict[Value, Curve] = {}
+def find_activations(graph: Graph) -> list[ActivationSubgraph]:
+    activations: dict[Value, ActivationSubgraph] = {}
     for node in filter(_is_elementwise, graph.nodes):
-        parts = [curves.get(value, Curve(value, ())) for value in node.variables]
+        parts = [activations.get(value, ActivationSubgraph(value, ())) for value in node.variables]
         if len({part.x for part in parts}) == 1:
             nodes = dict.fromkeys(each for part in parts for each in part.nodes)
-            curves[node.output] = Curve(parts[0].x, (*nodes, node))
+            activations[node.output] = ActivationSubgraph(parts[0].x, (*nodes, node))
     return [
-        curve
-        for y, curve in curves.items()
+        activation
+        for y, activation in activations.items()
         if y in graph.outputs
-        or any(curves.keys().isdisjoint(n.outputs) for n in graph.consumers(y))
+        or any(activations.keys().isdisjoint(n.outputs) for n in graph.consumers(y))
     ]
 
 
 def swap_for_relu6(
-    graph: Graph, context: Context, find: Callable[[Graph], list[Curve]], layers: Layers
+    graph: Graph,
+    context: Context,
+    find: Callable[[Graph], list[ActivationSubgraph]],
+    layers: Layers,
 ) -> Graph:
-    """With data, each channel's ReLU is placed to follow the curve, and the layers are refitted."""
+    """With data, each channel's ReLU is placed to follow the activation. Then it reconstructs."""
     graph = graph if context.data is None or not find(graph) else fold(graph, context)
-    curves = {curve.y: curve for curve in chosen(find(graph), layers, lambda curve: curve.nodes)}
-    if not curves:
+    activations = {
+        activation.y: activation
+        for activation in chosen(find(graph), layers, lambda activation: activation.nodes)
+    }
+    if not activations:
         return graph
     if context.data is None:
-        return _replaced(graph, curves, lambda b, curve: b.op(Op.RELU6, curve.x))
+        return _replaced(graph, activations, lambda b, activation: b.op(Op.RELU6, activation.x))
     samples = fitting_samples(graph, context)
-    seen = observe(graph, {v: 2048 for c in curves.values() for v in (c.x, c.y)}, samples)
+    seen = observe(
+        graph, {v: 2048 for each in activations.values() for v in (each.x, each.y)}, samples
+    )
 
-    def hinge(b: Builder, curve: Curve) -> Value:
-        if not _takes_affine(graph, curve):
-            return b.op(Op.RELU, curve.x)
-        signed, shifted = (_reaches_weights(graph, curve.y, op) for op in (Op.MUL, Op.ADD))
-        scale, shift, sign, offset = _fit(seen[curve.x], seen[curve.y], signed, shifted)
-        y = b.op(Op.RELU, b.add(b.mul(curve.x, scale), shift))
+    def hinge(b: Builder, activation: ActivationSubgraph) -> Value:
+        if not _takes_affine(graph, activation):
+            return b.op(Op.RELU, activation.x)
+        signed, shifted = (_reaches_weights(graph, activation.y, op) for op in (Op.MUL, Op.ADD))
+        scale, shift, sign, offset = _fit(seen[activation.x], seen[activation.y], signed, shifted)
+        y = b.op(Op.RELU, b.add(b.mul(activation.x, scale), shift))
         y = b.mul(y, sign) if signed else y
         return b.add(y, offset) if shifted else y
 
-    swapped = fold(refit(_replaced(graph, curves, hinge), graph, context), context)
-    changed = {curve.nodes[-1].layer for curve in curves.values()}
+    swapped = fold(reconstruct(_replaced(graph, activations, hinge), graph, context), context)
+    changed = {activation.nodes[-1].layer for activation in activations.values()}
     relus = [node for node in swapped.nodes if node.op == Op.RELU and node.layer in changed]
     return capped(swapped, relus, context)
 
@@ -120,19 +128,21 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _replaced(
-    graph: Graph, curves: dict[Value, Curve], build: Callable[[Builder, Curve], Value]
+    graph: Graph,
+    activations: dict[Value, ActivationSubgraph],
+    build: Callable[[Builder, ActivationSubgraph], Value],
 ) -> Graph:
-    @rule({curve.nodes[-1].op for curve in curves.values()})
+    @rule({activation.nodes[-1].op for activation in activations.values()})
     def swap(b: Builder, node: Node) -> Value | None:
-        return build(b, curves[node.output]) if node.output in curves else None
+        return build(b, activations[node.output]) if node.output in activations else None
 
     return apply_rules(graph, swap, once=True)
 
 
-def _takes_affine(graph: Graph, curve: Curve) -> bool:
-    """Whether a scale and shift in front of the curve would fold away."""
-    node = graph.producer(curve.x)
-    if node is None or not set(curve.nodes).issuperset(graph.consumers(curve.x)):
+def _takes_affine(graph: Graph, activation: ActivationSubgraph) -> bool:
+    """Whether a scale and shift in front of the activation would fold away."""
+    node = graph.producer(activation.x)
+    if node is None or not set(activation.nodes).issuperset(graph.consumers(activation.x)):
         return False
     return has_real_weights(node) or (node.op == Op.ADD and len(node.variables) == 1)
 

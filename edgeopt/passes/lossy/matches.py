@@ -15,12 +15,12 @@ Layers = str | Sequence[str] | None
 T = TypeVar("T")
 
 
-def chosen(sites: Iterable[T], layers: Layers, nodes: Callable[[T], Iterable[Node]]) -> list[T]:
-    """The sites that have one of the named layers. Names may hold wildcards, or be joined by +."""
-    sites = list(sites)
+def chosen(matches: Iterable[T], layers: Layers, nodes: Callable[[T], Iterable[Node]]) -> list[T]:
+    """The matches with one of the named layers. Names may hold wildcards, or be joined by +."""
+    matches = list(matches)
     if layers is None:
-        return sites
-    names = [{node.layer for node in nodes(site)} for site in sites]
+        return matches
+    names = [{node.layer for node in nodes(match)} for match in matches]
     found: set[int] = set()
     for pattern in layers if isinstance(layers, list | tuple) else str(layers).split("+"):
         matching = {
@@ -33,7 +33,7 @@ def chosen(sites: Iterable[T], layers: Layers, nodes: Callable[[T], Iterable[Nod
             hint = f"Some that it can: {examples}." if examples else "This model has none."
             raise EdgeoptError(f"layers={pattern} names no layer that the pass can change. {hint}")
         found |= matching
-    return [sites[index] for index in sorted(found)]
+    return [matches[index] for index in sorted(found)]
 
 
 def hidden_part(graph: Graph) -> Graph:
