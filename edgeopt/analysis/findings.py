@@ -31,7 +31,7 @@ class Finding:
     advice: str | None
     evidence: str
     certain: bool
-    stranded: int  # ops behind it that could run on the device, and do not
+    stranded: int  # its CPU fallback: ops behind it that could run on the device, and do not
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Prediction:
     subgraphs: int
     blocker: Finding | None
     rejections: list[Finding]
-    culprits: list[Finding]
+    culprits: list[Finding]  # the unsupported ops
     risks: list[Finding]
     ops: list[OpPrediction]
     cost: Cost

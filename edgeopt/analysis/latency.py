@@ -17,17 +17,16 @@ from edgeopt.targets.link import Link
 from edgeopt.targets.rule import tensors
 from edgeopt.targets.target import MIB, Timing
 
-# A host between a desktop and a Cortex-A53 board, which HOST_RANGE reaches down and up to.
+# A host between a desktop and a Cortex-A53 board.
 HOST_MS_PER_MULTIPLY_ADD = 0.2e-6
 HOST_MS_PER_ELEMENT = 2e-6
 HOST_MS_PER_COPIED_ELEMENT = 0.2e-6
-HOST_RANGE = (0.4, 5.0)
-DEVICE_RANGE = (0.65, 1.6)
+HOST_RANGE = (0.4, 5.0)  # times the estimate: down to the desktop, and up to the board
+DEVICE_RANGE = (0.65, 1.6)  # times the estimate, for the error of a device's timing model
+MEASURING_SECONDS = 0.2  # short, since every analysis for the host waits for it
+LEAST_RUNS = 3  # the fewest that have a median
 
 COPIES = (*RESHAPES, Op.CONCATENATION, Op.SLICE, Op.SPLIT, Op.PAD)
-
-MEASURING_SECONDS = 0.2
-LEAST_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class Latency:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Everything about a run that does not depend on the link."""
+class Workload:
+    """What one run asks of the device, the host and whichever link joins them."""
 
     graph: Graph
     subgraphs: Sequence[Sequence[Node]]
@@ -65,8 +64,21 @@ class Schedule:
     instruction_bytes: int
     # Bytes on the link for each uncached layer, with the largest, likeliest and smallest cache.
     traffic: tuple[Mapping[Node, int], ...]
+    links: Mapping[str, Link]
 
-    def total(self, link: Link) -> Latency:
+    def totals(self) -> dict[str, Latency]:
+        return {name: self._total(link) for name, link in self.links.items()}
+
+    def layer(self, node: Node) -> dict[str, float]:
+        if node in self.host_ms:
+            return dict.fromkeys(self.links, self.host_ms[node])
+        streamed_mib = self.traffic[1].get(node, 0) / MIB
+        return {
+            name: self.device_ms[node] + streamed_mib * link.per_streamed_mib
+            for name, link in self.links.items()
+        }
+
+    def _total(self, link: Link) -> Latency:
         least, likely, most = (
             sum(traffic.values()) / MIB * link.per_streamed_mib for traffic in self.traffic
         )
@@ -83,11 +95,6 @@ class Schedule:
             output=received,
             cpu=cpu,
         )
-
-    def layer(self, node: Node, link: Link) -> float:
-        if node in self.host_ms:
-            return self.host_ms[node]
-        return self.device_ms[node] + self.traffic[1].get(node, 0) / MIB * link.per_streamed_mib
 
     def _transfers(self, link: Link) -> tuple[float, float]:
         """Each crossing between host and device pays for its call and its tensors."""
@@ -106,12 +113,12 @@ class Schedule:
         return sent, received
 
 
-def schedule(
+def workload(
     graph: Graph,
     subgraphs: Sequence[Sequence[Node]],
     streamed: Sequence[Mapping[Node, int]],
     timing: Timing,
-) -> Schedule:
+) -> Workload:
     device_ms = {node: timing.compute(node) for nodes in subgraphs for node in nodes}
     host_ms = {node: _on_host(node) for node in graph.nodes if node not in device_ms}
     traffic = tuple(
@@ -119,7 +126,7 @@ def schedule(
         for case in streamed
     )
     instructions = sum(map(timing.instructions, device_ms))
-    return Schedule(graph, subgraphs, device_ms, host_ms, instructions, traffic)
+    return Workload(graph, subgraphs, device_ms, host_ms, instructions, traffic, timing.links)
 
 
 def _sending(size: int, link: Link) -> float:

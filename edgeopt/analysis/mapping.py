@@ -10,7 +10,7 @@ from edgeopt.analysis.precision import is_edge
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
 from edgeopt.ir.ops.names import RESHAPES, Op
-from edgeopt.targets.rule import Effect, Rule
+from edgeopt.targets.rule import DeviceRule, Effect
 from edgeopt.targets.target import Target
 
 Subgraphs = list[list[Node]]
@@ -19,11 +19,11 @@ _CONVERSIONS = (Op.QUANTIZE, Op.DEQUANTIZE)
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
     """A rule that a node breaks."""
 
     node: Node
-    rule: Rule
+    rule: DeviceRule
     value: str
 
     @property
@@ -36,19 +36,21 @@ class Placement:
     subgraphs: Subgraphs  # what the device runs
     islands: Subgraphs  # what it could run, were it allowed any number of subgraphs
     uncertain: set[Node]
-    breaches: dict[Node, list[Breach]]  # the gravest first
-    rejections: list[Breach]
-    risks: list[Breach]
-    culprits: list[Breach]  # why each op that cannot run on the device cannot
-    stranded: dict[Node, Breach]  # each op that could, with the first culprit in front of it
+    violations: dict[Node, list[Violation]]  # the gravest first
+    rejections: list[Violation]
+    risks: list[Violation]
+    unsupported: list[Violation]  # why each op that cannot run on the device cannot
+    cpu_fallback: dict[Node, Violation]  # each op that could, with the first such op in front of it
 
     @property
-    def blocker(self) -> Breach | None:
-        """What gets the file rejected, else the first culprit that strands others, else any."""
-        guilty = set(self.stranded.values())
-        real = [breach for breach in self.culprits if breach.node.op not in _CONVERSIONS]
-        fatal = [breach for breach in self.rejections if breach.rule.certain]
-        ranked = [*fatal, *(b for b in self.culprits if b in guilty), *real, *self.culprits]
+    def blocker(self) -> Violation | None:
+        """What gets the file rejected, else the first op that others fall back behind, else any."""
+        causes = set(self.cpu_fallback.values())
+        ranked = [
+            *(each for each in self.rejections if each.rule.certain),
+            *(each for each in self.unsupported if each in causes),
+            *sorted(self.unsupported, key=_is_conversion),
+        ]
         return ranked[0] if ranked else None
 
 
@@ -57,35 +59,37 @@ def place(graph: Graph, target: Target) -> Placement:
     if parts := [[node] for node in target.programs_in(graph)]:
         return Placement(parts, parts, set(), {}, [], [], [], {})
 
-    breaches = {node: found for node in graph.nodes if (found := _breaches(node, target))}
-    every = [breach for found in breaches.values() for breach in found]
-    rejections = [breach for breach in every if breach.rule.effect is Effect.REJECTED]
-    blocking = [breach for breach in every if breach.rule.blocks]
-    doubts = [breach for breach in every if breach.rule.effect in (Effect.DOUBT, Effect.RISK)]
+    violations = {node: found for node in graph.nodes if (found := _violations(node, target))}
+    every = [each for found in violations.values() for each in found]
+    rejections = [each for each in every if each.rule.effect is Effect.REJECTED]
+    blocking = [each for each in every if each.rule.blocks]
+    doubts = [each for each in every if each.rule.effect in (Effect.DOUBT, Effect.RISK)]
 
-    def cut(believed: list[Breach], one: bool = target.one_subgraph) -> Subgraphs:
-        return _partition(graph, {breach.node for breach in believed})[: 1 if one else None]
+    def cut(believed: list[Violation]) -> Subgraphs:
+        return _partition(graph, {violation.node for violation in believed})
 
-    subgraphs, islands = cut(blocking), cut(blocking, one=False)
-    at_best = _members(cut([breach for breach in blocking if breach.rule.certain]))
-    at_worst = set() if rejections else _members(cut(blocking + doubts))
-    placed = _members(subgraphs)
+    allowed = 1 if target.one_subgraph else None
+    islands = cut(blocking)
+    placed = _members(islands[:allowed])
+    at_best = _members(cut([each for each in blocking if each.rule.certain])[:allowed])
+    at_worst = set() if rejections else _members(cut(blocking + doubts)[:allowed])
     uncertain = (at_best ^ placed) | (at_worst ^ placed)
-    if any(breach.rule.certain for breach in rejections):
-        subgraphs, islands, uncertain = [], [], set()
 
-    blocked = dict.fromkeys(breach.node for breach in blocking if not is_edge(graph, breach.node))
-    culprits = [breaches[node][0] for node in blocked]
+    blocked = dict.fromkeys(each.node for each in blocking if not is_edge(graph, each.node))
+    unsupported = [violations[node][0] for node in blocked]
+    fallback = _cpu_fallback(graph, _members(islands) - placed, placed, unsupported)
     # An op that is refused only by inference may be tried after all, if it is next in line.
     tried = placed | {
         node
         for node in at_best - placed
         if all(before in placed or is_edge(graph, before) for before in _producers(graph, node))
     }
-    risks = [b for b in every if b.rule.effect in (Effect.RISK, Effect.COST) and b.node in tried]
-    innocent = _members(cut(blocking, one=False)) - placed
-    stranded = _blame(graph, innocent, placed, {breach.node: breach for breach in culprits})
-    return Placement(subgraphs, islands, uncertain, breaches, rejections, risks, culprits, stranded)
+    risks = [v for v in every if v.rule.effect in (Effect.RISK, Effect.COST) and v.node in tried]
+    if any(each.rule.certain for each in rejections):
+        islands, uncertain = [], set()
+    return Placement(
+        islands[:allowed], islands, uncertain, violations, rejections, risks, unsupported, fallback
+    )
 
 
 def trailing_reshapes(graph: Graph, placement: Placement) -> list[Node]:
@@ -96,7 +100,7 @@ def trailing_reshapes(graph: Graph, placement: Placement) -> list[Node]:
             each.op in (*RESHAPES, *_CONVERSIONS) for each in {node, *graph.descendants(node)}
         )
 
-    risky = dict.fromkeys(breach.node for breach in placement.risks)
+    risky = dict.fromkeys(violation.node for violation in placement.risks)
     return [
         node
         for node in risky
@@ -104,19 +108,19 @@ def trailing_reshapes(graph: Graph, placement: Placement) -> list[Node]:
     ]
 
 
-def _breaches(node: Node, target: Target) -> list[Breach]:
-    found: list[Breach] = []
+def _violations(node: Node, target: Target) -> list[Violation]:
+    found: list[Violation] = []
     for rule in _rules_for(target, node.op):
         # The other rules take for granted what these establish: constant shapes and axes.
         if rule.effect is not Effect.REJECTED and found and found[0].rule.effect is Effect.REJECTED:
             break
         if value := rule.check(node):
-            found.append(Breach(node, rule, value))
+            found.append(Violation(node, rule, value))
     return found
 
 
 @cache
-def _rules_for(target: Target, op: str) -> list[Rule]:
+def _rules_for(target: Target, op: str) -> list[DeviceRule]:
     rules = (rule for rule in target.rules if rule.applies_to(op))
     return sorted(rules, key=lambda rule: (list(Effect).index(rule.effect), not rule.certain))
 
@@ -139,19 +143,22 @@ def _partition(graph: Graph, blocked: Collection[Node]) -> Subgraphs:
     return [subgraphs[turn] for turn in sorted(subgraphs)]
 
 
-def _blame(
-    graph: Graph, innocent: set[Node], placed: set[Node], culprits: dict[Node, Breach]
-) -> dict[Node, Breach]:
-    behind: dict[Node, Breach] = {}
-    order = {node: index for index, node in enumerate(graph.nodes)}
+def _cpu_fallback(
+    graph: Graph, supported: set[Node], placed: set[Node], unsupported: list[Violation]
+) -> dict[Node, Violation]:
+    """One sweep in running order, in which each op inherits the first cause in front of it."""
+    rank = {each: index for index, each in enumerate(sorted(unsupported, key=_is_conversion))}
+    causes = {each.node: each for each in unsupported}
     for node in graph.nodes:
-        if node in placed:
-            continue
-        suspects = [behind[before] for before in _producers(graph, node) if before in behind]
-        suspects += [culprits[node]] if node in culprits else []
-        if suspects:  # a conversion is there for the sake of another op, which is the real culprit
-            behind[node] = min(suspects, key=lambda b: (b.node.op in _CONVERSIONS, order[b.node]))
-    return {node: breach for node, breach in behind.items() if node in innocent}
+        ahead = [causes[each] for each in (node, *_producers(graph, node)) if each in causes]
+        if ahead and node not in placed:
+            causes[node] = min(ahead, key=rank.__getitem__)
+    return {node: cause for node, cause in causes.items() if node in supported}
+
+
+def _is_conversion(violation: Violation) -> bool:
+    """A conversion is there for the sake of another op, which is the one to name."""
+    return violation.node.op in _CONVERSIONS
 
 
 def _producers(graph: Graph, node: Node) -> list[Node]:

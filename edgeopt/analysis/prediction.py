@@ -10,8 +10,8 @@ from functools import cached_property
 from edgeopt.analysis import latency, memory
 from edgeopt.analysis.cost import layer_costs, total_cost
 from edgeopt.analysis.findings import SCHEMA, Basis, Finding, OpPrediction, Prediction, Subgraphs
-from edgeopt.analysis.latency import Latency, Schedule
-from edgeopt.analysis.mapping import Breach, place, trailing_reshapes
+from edgeopt.analysis.latency import Latency, Workload
+from edgeopt.analysis.mapping import Violation, place, trailing_reshapes
 from edgeopt.analysis.memory import Memory
 from edgeopt.analysis.precision import as_if_quantized, float_tensors, is_edge, quantization_of
 from edgeopt.errors import EdgeoptError, ModelError
@@ -47,12 +47,12 @@ def with_compiler_figures(
     prediction: Prediction, actual: CompiledModel, target: Target
 ) -> Prediction:
     """The compiler's own memory figures in place of the estimate, and the latency that follows."""
-    if prediction.memory is None or target.timing is None:
+    if prediction.memory is None:
         return prediction
     real = memory.from_compiler(prediction.memory, actual)
     more = real.streamed_bytes - prediction.memory.streamed_bytes
     latencies = {
-        name: before.with_more_streaming(more / MIB * target.timing.links[name].per_streamed_mib)
+        name: before.with_more_streaming(more / MIB * target.links[name].per_streamed_mib)
         for name, before in prediction.latency_ms.items()
     }
     return replace(prediction, memory=real, latency_ms=latencies, may_fail=False)
@@ -77,13 +77,15 @@ class _Predictor:
         if self.quantization == "float" and target.rules and not self.compiled:
             self.graph, self.shown = as_if_quantized(given, target)
         self.index = {node: index for index, node in enumerate(self.shown)}
+        self.given_index = {node: index for index, node in enumerate(given.nodes)}
         self.placement = place(self.graph, target)
         self.mapped = [node for nodes in self.placement.subgraphs for node in nodes]
         self.on_device = set(self.mapped)
         self.sizes = self._sizes(self.mapped)
         self.capacity = target.cache.capacity(self.mapped) if target.cache else Capacity(0, 0, 0)
         self.costs = layer_costs(self.graph)
-        self.stranded = Counter(b for n, b in self.placement.stranded.items() if n in self.index)
+        fallback = self.placement.cpu_fallback
+        self.ops_behind = Counter(fallback[node] for node in self.shown if node in fallback)
         self.notes: list[str] = []
 
     def prediction(self) -> Prediction:
@@ -104,7 +106,7 @@ class _Predictor:
             subgraphs=len(placement.subgraphs),
             blocker=self._finding(blocker) if blocker and blocker.node in self.index else None,
             rejections=self._findings(placement.rejections),
-            culprits=self._findings(placement.culprits),
+            culprits=self._findings(placement.unsupported),
             risks=self._findings(placement.risks),
             ops=[self._op(node) for node in self.shown],
             cost=total_cost(self.costs),
@@ -119,15 +121,15 @@ class _Predictor:
 
     @cached_property
     def rejected(self) -> bool:
-        return any(breach.rule.certain for breach in self.placement.rejections)
+        return any(violation.rule.certain for violation in self.placement.rejections)
 
     @cached_property
     def cached(self) -> set[Node]:
         return memory.fill(self.sizes, self.capacity.estimate)
 
     @cached_property
-    def schedule(self) -> Schedule | None:
-        return self._schedule(self.placement.subgraphs, self.sizes)
+    def workload(self) -> Workload | None:
+        return self._workload(self.placement.subgraphs, self.sizes)
 
     def _may_fail(self) -> bool:
         if self.target.rules and (value := open_input(self.given)):
@@ -143,21 +145,16 @@ class _Predictor:
         cache = self.target.cache
         return {node: cache.stored(node) for node in nodes} if cache else {}
 
-    def _schedule(
+    def _workload(
         self, subgraphs: Sequence[Sequence[Node]], sizes: dict[Node, Stored]
-    ) -> Schedule | None:
+    ) -> Workload | None:
         if self.target.timing is None:
             return None
         capacities = (self.capacity.high, self.capacity.estimate, self.capacity.low)
         streamed = [memory.streamed(sizes, capacity) for capacity in capacities]
         if self.compiled:
             streamed = [{node: each.streamed_bytes for node, each in self.programs.items()}] * 3
-        return latency.schedule(self.graph, subgraphs, streamed, self.target.timing)
-
-    def _totals(self, schedule: Schedule | None) -> dict[str, Latency]:
-        if schedule is None or self.target.timing is None:
-            return {}
-        return {name: schedule.total(link) for name, link in self.target.timing.links.items()}
+        return latency.workload(self.graph, subgraphs, streamed, self.target.timing)
 
     def _latencies(self) -> dict[str, Latency]:
         if self.compiled:
@@ -167,7 +164,7 @@ class _Predictor:
                 "for that."
             )
         if not self.target.is_host:
-            return self._totals(self.schedule)
+            return self.workload.totals() if self.workload else {}
         try:
             return {HOST: latency.measure(self.graph)}
         except ModelError as error:
@@ -175,7 +172,7 @@ class _Predictor:
             return {}
 
     def _basis(self) -> Basis:
-        return "lower bound" if self.compiled else "predicted" if self.schedule else "measured"
+        return "lower bound" if self.compiled else "predicted" if self.workload else "measured"
 
     def _memory(self) -> Memory | None:
         if self.target.cache is None:
@@ -189,7 +186,8 @@ class _Predictor:
         if len(islands) <= len(self.placement.subgraphs):
             return None
         nodes = [node for island in islands for node in island]
-        latencies = self._totals(self._schedule(islands, self._sizes(nodes)))
+        workload = self._workload(islands, self._sizes(nodes))
+        latencies = workload.totals() if workload else {}
         return Subgraphs(len(islands), sum(node in self.index for node in nodes), latencies)
 
     def _compiler_flags(self) -> list[str]:
@@ -201,11 +199,11 @@ class _Predictor:
         operations = 2 * sum(self.costs[node].multiply_adds for node in self.mapped)
         return peak / operations if peak and operations else None
 
-    def _findings(self, breaches: Sequence[Breach]) -> list[Finding]:
-        return [self._finding(breach) for breach in breaches if breach.node in self.index]
+    def _findings(self, violations: Sequence[Violation]) -> list[Finding]:
+        return [self._finding(each) for each in violations if each.node in self.index]
 
-    def _finding(self, breach: Breach) -> Finding:
-        index, rule = self.index[breach.node], breach.rule
+    def _finding(self, violation: Violation) -> Finding:
+        index, rule = self.index[violation.node], violation.rule
         node = self.given.nodes[index]
         return Finding(
             index=index,
@@ -213,20 +211,21 @@ class _Predictor:
             layer=node.layer,
             tensor=next((value.name for value in node.variables), node.layer),
             rule=rule.name,
-            reason=breach.reason,
+            reason=violation.reason,
             fix=rule.fix(node),
             advice=rule.advice(node),
             evidence=str(rule.evidence),
             certain=rule.certain,
-            stranded=self.stranded[breach],
+            stranded=self.ops_behind[violation],
         )
 
     def _why(self, node: Node) -> tuple[str | None, str | None]:
         """The reason for an op's placement, where it needs one, and the pass that changes it."""
-        own = [b for b in self.placement.breaches.get(node, ()) if b.rule.effect is not Effect.COST]
+        violations = self.placement.violations.get(node, ())
+        own = [each for each in violations if each.rule.effect is not Effect.COST]
         if own and (node in self.on_device or own[0].rule.blocks):
             given = self.given.nodes[self.index[node]]  # some fixes need it to be in float
-            fixes = (breach.rule.fix(given) for breach in own)
+            fixes = (violation.rule.fix(given) for violation in own)
             return own[0].reason, next(filter(None, fixes), None)
         if node in self.on_device:
             doubtful = node in self.placement.uncertain
@@ -234,21 +233,18 @@ class _Predictor:
         if self.compiled:
             return "The compiler left it on the CPU.", None
         if self.rejected:
-            culprit = next(breach for breach in self.placement.rejections if breach.rule.certain)
-            cause = "The compiler rejects the whole file for"
-        elif node in self.placement.stranded:
-            culprit, cause = self.placement.stranded[node], "It is stranded behind"
+            cause, words = self.placement.blocker, "The compiler rejects the whole file for"
         else:
+            cause, words = self.placement.cpu_fallback.get(node), "It falls back to the CPU behind"
+        if cause is None:
             return "It is not ready when the device's one subgraph runs.", None
-        guilty = culprit.node
-        return f"{cause} {guilty.op} in {guilty.layer!r}.", culprit.rule.fix(guilty)
+        return f"{words} {cause.node.op} in {cause.node.layer!r}.", cause.rule.fix(cause.node)
 
     def _op(self, node: Node) -> OpPrediction:
         index, cost, size = self.index[node], self.costs[node], self.sizes.get(node, Stored())
         given = self.given.nodes[index]
         feeding = (self.given.producer(value) for value in given.inputs)
         reason, fix = self._why(node)
-        schedule, timing = self.schedule, self.target.timing
         return OpPrediction(
             index=index,
             op=str(node.attrs["custom_code"] if node in self.programs else node.op),
@@ -266,11 +262,7 @@ class _Predictor:
             on_chip_bytes=size.on_chip,
             padding_bytes=memory.padding(node, size),
             cached=node in self.cached if size.payload else None,
-            latency_ms={name: schedule.layer(node, link) for name, link in timing.links.items()}
-            if schedule and timing
-            else {},
+            latency_ms={
+                name: workload.layer(node, link) for name, link in links.items() if workload
+            },
         )
-
-    @cached_property
-    def given_index(self) -> dict[Node, int]:
-        return {node: index for index, node in enumerate(self.given.nodes)}

@@ -31,7 +31,7 @@ class Effect(StrEnum):
 
 
 @dataclass(frozen=True)
-class Rule:
+class DeviceRule:
     name: str
     sentence: str
     check: Check
@@ -59,16 +59,16 @@ def rule(
     evidence: Evidence,
     fix: str | Check | None = None,
     advice: str | Check | None = None,
-) -> Callable[[Check], Rule]:
+) -> Callable[[Check], DeviceRule]:
     """Make a rule of a check whose docstring is the sentence."""
     scope = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
     fixer = fix if callable(fix) else lambda _: fix
     adviser = advice if callable(advice) else lambda _: advice
 
-    def make(check: Check) -> Rule:
+    def make(check: Check) -> DeviceRule:
         name = check.__name__.replace("_", "-")
         sentence = (inspect.getdoc(check) or name).replace("\n", " ")
-        return Rule(name, sentence, check, scope, effect, evidence, fixer, adviser)
+        return DeviceRule(name, sentence, check, scope, effect, evidence, fixer, adviser)
 
     return make
 

@@ -14,7 +14,7 @@ from edgeopt.ir.ops.spec import Scales
 from edgeopt.ir.ops.table import OPS, WEIGHTED
 from edgeopt.targets.compiler import Compiler
 from edgeopt.targets.link import HOST, HOST_LABEL, Link
-from edgeopt.targets.rule import Rule
+from edgeopt.targets.rule import DeviceRule
 
 KIB = 2**10
 MIB = 2**20
@@ -88,7 +88,7 @@ class Target:
     full_name: str  # as in "compiled for the Edge TPU"
     lowering: tuple[str, ...]  # the exact passes that it needs, in the order they run
     ops: frozenset[str] = field(default=frozenset(), repr=False)  # that it can run at all
-    rules: tuple[Rule, ...] = field(default=(), repr=False)
+    rules: tuple[DeviceRule, ...] = field(default=(), repr=False)
     one_subgraph: bool = False  # once work has left the device, it does not return
 
     max_resize: int | None = None  # the longest side that one resize may yield

@@ -23,7 +23,7 @@ def with_activation(op):
     return net.graph(net.c(net.c(x, 8), 8))
 
 
-def test_hard_swish_is_one_culprit_with_the_rest_stranded():
+def test_hard_swish_is_one_unsupported_op_and_the_rest_falls_back():
     graph = with_activation(Op.HARD_SWISH)
     prediction = on_tpu(graph)
     blocker = prediction.blocker

@@ -7,7 +7,7 @@ from edgeopt import targets
 from edgeopt.errors import EdgeoptError
 from edgeopt.passes.catalog import PASSES
 from edgeopt.targets.catalog import TARGETS, get_target
-from edgeopt.targets.table import with_current_tables
+from scripts.target_tables import with_current_tables
 
 PAGE = Path(__file__).parents[2] / "docs" / "targets.md"
 
@@ -33,4 +33,4 @@ def test_every_fix_names_a_pass():
 def test_the_docs_tables_are_current():
     page = PAGE.read_text()
     assert "| `supported-op` (general) |" in page
-    assert page == with_current_tables(page), "run: python -m edgeopt.targets.table docs/targets.md"
+    assert page == with_current_tables(page), "run scripts/target_tables.py on docs/targets.md"

@@ -26,10 +26,14 @@ from edgeopt.targets.target import KIB, MIB
 
 MAX_RESIZE = 128  # the longest output side that has been seen mapped
 REFUSED_RESIZE = 256  # the shortest that has been seen refused
-MAX_RESIZE_FACTOR = 8
-MAX_SOFTMAX = 16_384
-MAX_MEAN_PIXELS = 64 * 64
-REFUSED_KERNEL = 64
+MAX_RESIZE_FACTOR = 8  # inferred, for a bilinear one
+MAX_SOFTMAX = 16_384  # Coral documents "about 16,000"
+MAX_MEAN_PIXELS = 64 * 64  # the compiler has failed on larger maps
+REFUSED_KERNEL = 64  # this and the next two: from where users report failures
+RISKY_TRANSPOSE = 64 * KIB
+RISKY_UNALIGNED_JOIN = 768 * KIB
+COSTLY_MATRIX = 64 * KIB  # a reshape's matrix is worth telling of above this size,
+COSTLY_REGROUPING = 4 * KIB  # or for an input above this one, where the estimate is rough
 MAX_LSTM_FEATURES = 900  # about so many have compiled, and over 1,000 have not
 MAX_NARROWED_UNITS = MAX_LSTM_FEATURES // 16  # narrow-lstm gives the op 16 features for each unit
 
@@ -115,7 +119,7 @@ def large_reshape(node: Node) -> str | None:
 )
 def large_transpose(node: Node) -> str | None:
     """Transposes of 64 KiB or more have made the compiler fail."""
-    return shapes(node) if node.input.size >= 64 * KIB else None
+    return shapes(node) if node.input.size >= RISKY_TRANSPOSE else None
 
 
 @rule(Op.MEAN, Effect.RISK, Evidence.REPORTED, fix="stage-mean")
@@ -135,8 +139,8 @@ def large_kernel(node: Node) -> str | None:
 @rule(Op.CONCATENATION, Effect.RISK, Evidence.REPORTED, advice=END_EARLIER)
 def large_unaligned_concat(node: Node) -> str | None:
     """Joining the channels of large maps, in other than fours, has made the compiler fail."""
-    unaligned = stored(node).payload > 0
-    return sides(node.output.shape) if unaligned and node.output.size > 768 * KIB else None
+    is_risky = stored(node).payload > 0 and node.output.size > RISKY_UNALIGNED_JOIN
+    return sides(node.output.shape) if is_risky else None
 
 
 @rule(
@@ -177,7 +181,8 @@ def unaligned_reshape(node: Node) -> str | None:
     """A reshape that regroups channels in other than fours is compiled to a constant matrix, which
     can outweigh the model."""
     size = stored(node).payload
-    if size > 64 * KIB or (size and node.input.size > 4 * KIB and node.input.channels > 1):
+    is_large_map = node.input.size > COSTLY_REGROUPING and node.input.channels > 1
+    if size > COSTLY_MATRIX or (size and is_large_map):
         return f"{shapes(node)}, about {size / MIB:.2f} MiB by the estimate"
     return None
 

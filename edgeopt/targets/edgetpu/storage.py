@@ -21,8 +21,10 @@ from edgeopt.targets.rule import round_up
 from edgeopt.targets.target import Stored
 
 LANE_GROUP = 16  # a file leaves out the unused groups of a layer that is under 64 lanes wide
-BIAS = 4
-SCALE = 8
+BIAS = 4  # bytes for each output channel, unless all are zero
+SCALE = 8  # likewise, for weights with a scale for each channel
+ALIGNMENT = 64  # of parameters that are not matrices
+SOFTMAX_BYTES = 48  # for each class, where they do not fill whole words
 RESHAPE_BLOCK = 512  # how many outputs of a flatten share one matrix
 
 
@@ -58,7 +60,7 @@ def _matrix(outputs: int, depth: int) -> Stored:
 
 
 def _per_channel(channels: int, depth: int) -> Stored:
-    payload = round_up(round_up(channels, WORD) * depth, 64)
+    payload = round_up(round_up(channels, WORD) * depth, ALIGNMENT)
     return Stored(payload, round_up(channels, LANES) * depth)
 
 
@@ -98,7 +100,7 @@ def _lstm(node: Node) -> Stored:
 
 def _softmax(node: Node) -> Stored:
     classes = node.input.channels
-    size = 48 * round_up(classes, WORD) if classes % WORD else 0
+    size = SOFTMAX_BYTES * round_up(classes, WORD) if classes % WORD else 0
     return Stored(size, size)
 
 
@@ -106,7 +108,7 @@ def _arithmetic(node: Node) -> Stored:
     """A constant is sent along with each input: a map once, a vector of channels to every tile."""
     constants = [value for value in node.inputs if value.is_constant and value.size > 1]
     sizes = (GRID * GRID * held(value) if pixels(value) == 1 else value.size for value in constants)
-    return Stored(round_up(sum(sizes), 64), 0, cacheable=False)
+    return Stored(round_up(sum(sizes), ALIGNMENT), 0, cacheable=False)
 
 
 def _prelu(node: Node) -> Stored:

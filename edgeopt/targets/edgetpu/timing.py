@@ -1,4 +1,4 @@
-"""How long the Edge TPU takes. benchmarks/prediction.py fits the prices of work."""
+"""How long the Edge TPU takes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from edgeopt.targets.target import Timing
 
 # These become part of the op before them, or only change where the next op reads.
 FREE = (Op.QUANTIZE, Op.PAD)
+
+MS_PER_WORK = {"multiply": 0.974, "move": 0.0624}  # fitted by benchmarks/prediction.py
 INSTRUCTION_BYTES = 2600  # for an op on a map, as is usual in deep compiled image models
 # What squeeze-excite's product adds to that, by two compiled detectors: 2 and 8 kB a gate.
 GATE_INSTRUCTION_BYTES = 5000
@@ -68,11 +70,4 @@ def _positions(value: Value) -> int:
     return prod(round_up(side, GRID) if side > 1 else 1 for side in value.shape[:-1])
 
 
-TIMING = Timing(
-    work,
-    ms_per_work={"multiply": 0.974, "move": 0.0624},
-    streams=streams,
-    instructions=instructions,
-    links=LINKS,
-    default_link=DEFAULT_LINK,
-)
+TIMING = Timing(work, MS_PER_WORK, streams, instructions, LINKS, DEFAULT_LINK)

@@ -1,6 +1,6 @@
 """The docs' tables of ops and rules, written from the rules themselves.
 
-`python -m edgeopt.targets.table docs/targets.md` brings the page up to date.
+`python scripts/target_tables.py docs/targets.md` brings the page up to date.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from edgeopt.targets.catalog import get_target
-from edgeopt.targets.rule import Rule
+from edgeopt.targets.rule import DeviceRule
 from edgeopt.targets.target import Target
 
 _SECTION = re.compile(r"(<!-- rules of (\w+) -->\n).*?(<!-- end of rules -->)", re.S)
@@ -33,7 +33,7 @@ def tables(target: Target) -> str:
         "| Rule | What it says | If broken | Evidence |",
         "|---|---|---|---|",
         *(
-            f"| `{rule.name}`{' (general)' * _is_general(rule)} | {rule.sentence} "
+            f"| `{rule.name}`{' (general)' if _is_general(rule) else ''} | {rule.sentence} "
             f"| {rule.effect} | {rule.evidence} |"
             for rule in target.rules
         ),
@@ -41,7 +41,7 @@ def tables(target: Target) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _is_general(rule: Rule) -> bool:
+def _is_general(rule: DeviceRule) -> bool:
     return rule.ops is None or len(rule.ops) > _MOST_OPS_LISTED
 
 
