@@ -262,7 +262,5 @@ class _Predictor:
             on_chip_bytes=size.on_chip,
             padding_bytes=memory.padding(node, size),
             cached=node in self.cached if size.payload else None,
-            latency_ms={
-                name: workload.layer(node, link) for name, link in links.items() if workload
-            },
+            latency_ms=self.workload.layer(node) if self.workload else {},
         )
