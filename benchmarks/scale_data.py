@@ -17,7 +17,7 @@ from PIL import Image
 from edgeopt.data.load import open_data
 from edgeopt.data.split import split
 from edgeopt.evaluation.fidelity import assess, compare
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.runtime.litert import Runner
@@ -60,7 +60,7 @@ def measure_folder(root):
 
     _, drawing = timed(read_parts)
     rewrite_peak = peak_megabytes()
-    _, scoring = timed(lambda: assess(record(graph, data)))
+    _, scoring = timed(lambda: assess(Recording(graph, data)))
     return (
         f"| {len(data):,} | {opening:.2f} s | {drawing:.2f} s | {rewrite_peak:.0f} MB "
         f"| {scoring:.1f} s | {peak_megabytes():.0f} MB |"
@@ -81,7 +81,7 @@ def measure_masks():
     for position in range(len(data)):  # decoded once, as they are by the time of a comparison
         data[position], data.target(position)
     _, inference = timed(lambda: sum(1 for _ in runner.map(data)))
-    reference, recording = timed(lambda: record(graph, data))
+    reference, recording = timed(lambda: Recording(graph, data))
     _, comparing = timed(lambda: compare(reference, runner))
     return (
         f"500 masks of 192x192x4, beyond inference: {recording - inference:.2f} s to record "

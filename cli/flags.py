@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from edgeopt.options import TASKS, Options
+from edgeopt.options import Options
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -97,8 +97,9 @@ reading_data = _all_of(
     ),
     click.option(
         "--task",
-        type=click.Choice(TASKS),
-        help="What the outputs are, where that is in doubt. other means plain numbers.",
+        metavar="NAME",
+        help="What the outputs are, where that is in doubt: classes, multilabel, masks, or other "
+        "for plain numbers.",
     ),
     click.option("--labels", type=PATH, help="A text file of the class names in output order."),
     click.option("--ignore-label", type=int, help="The mask value that counts for no class."),

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from edgeopt.budget import Budget
 from edgeopt.errors import EdgeoptError
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ METHODS = ("auto", "minmax", "tuned", "finetune", "qat")
 LINKS = ("usb2", "usb3", "pcie")
 SYNTHETIC = "synthetic"
 
-TaskName = Literal["classes", "multilabel", "masks", "other"]
-TASKS = get_args(TaskName)
 # For every image input, or for each by its name.
 PreprocessOption: TypeAlias = (
     "str | Preprocess | Sequence[str] | Mapping[str, str | Preprocess] | None"
@@ -33,13 +32,14 @@ class Options:
     labels: Any = None  # the class names in output order, or a file of them
     ignore_label: int | None = None
     preprocess: PreprocessOption = None
-    task: TaskName | None = None
+    task: str | None = None
     passes: str | Sequence[str | Pass] = ()
+    skip_passes: str | Sequence[str] = ()
     optimize: str | None = None
     link: str = "usb3"  # by whose predicted latency the optimizer ranks
     quantize: str = "auto"
-    max_drop: float = 1.0
-    min_snr: float = 20.0  # in dB, for outputs that are judged by their noise
+    max_drop: float = Budget.max_drop
+    min_snr: float = Budget.min_snr
     samples: int = 200
     balance: float | None = None
     time_budget: float = 240.0  # seconds, for each of recovery and the rungs that train
@@ -53,14 +53,16 @@ class Options:
     def is_synthetic(self) -> bool:
         return isinstance(self.data, str) and self.data == SYNTHETIC
 
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.max_drop, self.min_snr)
+
     def __post_init__(self) -> None:
+        Budget(self.max_drop, self.min_snr)  # it checks its own limits
         for holds, message in (
             (self.quantize in METHODS, f"--quantize takes one of {', '.join(METHODS)}"),
             (self.optimize in (None, "latency"), "--optimize takes latency"),
             (self.link in LINKS, f"--link takes one of {', '.join(LINKS)}"),
-            (self.task in (None, *TASKS), f"--task takes one of {', '.join(TASKS)}"),
-            (0 <= self.max_drop < math.inf, "--max-drop takes points, 0 or more"),
-            (math.isfinite(self.min_snr), "--min-snr takes decibels"),
             (self.balance is None or 0 <= self.balance <= 1, "--balance runs from 0 to 1"),
             (0 < self.time_budget < math.inf, "--time-budget takes seconds, more than 0"),
             (self.seed >= 0, "--seed takes a whole number, 0 or more"),

@@ -13,10 +13,10 @@ from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import assess, compare
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
-from edgeopt.options import Options, PreprocessOption, TaskName
+from edgeopt.options import Options, PreprocessOption
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import canonicalize, runnable
 from edgeopt.pipeline.samples import open_for
@@ -42,7 +42,7 @@ def evaluate(
     against: Any = None,
     *,
     preprocess: PreprocessOption = None,
-    task: TaskName | None = None,
+    task: str | None = None,
     labels: StrPath | Sequence[str] | None = None,
     ignore_label: int | None = None,
     metric: Callable[..., float] | None = None,
@@ -67,11 +67,11 @@ def evaluate(
     opened = open_for(telling, data, options).for_evaluation()
     choice = choose_preprocess(preprocess, canonical, telling, opened)
     say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
-    reference = record(original, _as_taken_by(original, opened, choice), metric)
+    reference = Recording(original, _as_taken_by(original, opened, choice), metric)
     comparison = None
     if against is not None:
         comparison = compare(
-            reference, candidate, _as_taken_by(candidate, opened, choice), max_drop, min_snr
+            reference, candidate, _as_taken_by(candidate, opened, choice), options.budget
         ).doubted(choice.conflicts)
     notes = [note for each in models for note in each.graph.source.notes]
     notes += [*opened.notes, *choice.assumptions, *(() if comparison else choice.conflicts)]

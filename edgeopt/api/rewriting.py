@@ -19,7 +19,7 @@ from edgeopt.bundle.folder import PAGE, REPORT, describe, is_usable, make_way, m
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.keras.writer import to_keras
 from edgeopt.formats.tflite.reader import read_tflite
-from edgeopt.options import Options, PreprocessOption, TaskName
+from edgeopt.options import Options, PreprocessOption
 from edgeopt.passes.base import Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
@@ -43,7 +43,7 @@ class RewriteKeywords(Loading, total=False):
     labels: StrPath | Sequence[str] | None
     ignore_label: int | None
     preprocess: PreprocessOption
-    task: TaskName | None
+    task: str | None
     passes: str | Sequence[str | Pass]
     optimize: Literal["latency"] | None
     link: str

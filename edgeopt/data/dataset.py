@@ -19,7 +19,6 @@ from edgeopt.data.preprocess import Preprocess
 from edgeopt.data.source import Kind, ModelShapes, Picture, SampleSource
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
-from edgeopt.options import TaskName
 
 Sample = tuple[Array, ...]  # a float32 array for each model input, without the batch axis
 ForEachInput = tuple[Preprocess | None, ...]
@@ -63,7 +62,7 @@ class Dataset(Sequence[Sample]):
     preprocessing: ForEachInput  # None: plain pixels, and float arrays as they stand
     made_by: ForEachInput  # the preprocessing that the float arrays have had
     as_bytes: frozenset[int] = frozenset()  # the inputs that are given as a camera gives them
-    task: TaskName | None = None  # what the user said that the outputs are
+    task: str | None = None  # what the user said that the outputs are
     cache: PixelCache = field(default_factory=PixelCache)
 
     @staticmethod

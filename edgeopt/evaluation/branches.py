@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import EllipsisType
 
 import numpy as np
@@ -26,6 +26,9 @@ class Branch:
     @property
     def is_part(self) -> bool:
         return self.index is not ...
+
+    def of_scores(self) -> Branch:
+        return replace(self, name=f"{self.name} (as scores)", as_scores=True)
 
 
 def branches(graph: Graph) -> list[Branch]:

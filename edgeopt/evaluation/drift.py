@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from edgeopt.evaluation.estimate import Estimator
 from edgeopt.evaluation.noise import Noise, Signal
-from edgeopt.evaluation.outputs import Head
+from edgeopt.evaluation.tasks.deciding import Deciding
 from edgeopt.ir.node import Array
 
 OUTPUT_STEP = 1 / 256  # an 8-bit output cannot tell smaller probabilities apart
-SURE = 0.75  # an answer this probable was no toss-up
 LARGEST_OUTPUT = 1e15  # stands in for a candidate's NaN, and can still be squared
 
 
 class Decisions:
     """The head's answers beside the original's."""
 
-    def __init__(self, head: Head, noise: Noise) -> None:
-        self.head, self.noise, self.estimator = head, noise, Estimator(head)
+    def __init__(self, task: Deciding, noise: Noise) -> None:
+        self.task, self.head, self.noise, self.estimator = task, task.head, noise, task.estimator()
         self.divergences: list[float] = []
         self._agreements: list[float] = []
-        # By class: the samples that the original is sure of, and those that the candidate loses.
-        self.sure: Counter[int] = Counter()
-        self.lost: Counter[int] = Counter()
 
     def add(self, original: Array, candidate: Array) -> None:
         p, q = self.head.probabilities(original), self.head.probabilities(candidate)
@@ -35,19 +29,16 @@ class Decisions:
         before, after = self.head.decide(original), self.head.decide(candidate)
         self._agreements.append(float(np.mean(before == after)))
         self.estimator.add(p, q, before, after)
-        if self.head.task == "classes" and p[answer := int(before[0]), 0] >= SURE:
-            self.sure[answer] += 1
-            self.lost[answer] += int(after[0]) != answer
 
     def agreement(self) -> float:
         return 100 * float(np.mean(self._agreements))
 
 
 class Drift:
-    def __init__(self, head: Head | None, signals: Sequence[Signal]) -> None:
+    def __init__(self, task: Deciding | None, signals: Sequence[Signal]) -> None:
         self._noises = list(map(Noise, signals))
-        self.branches = self._noises[:-1] if head else self._noises
-        self.decisions = Decisions(head, self._noises[-1]) if head else None
+        self.branches = self._noises[:-1] if task else self._noises
+        self.decisions = Decisions(task, self._noises[-1]) if task else None
 
     def add(self, originals: list[Array], candidates: list[Array]) -> None:
         big = LARGEST_OUTPUT

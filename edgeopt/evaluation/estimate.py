@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgeopt.evaluation.heads import Head
 from edgeopt.evaluation.intervals import Interval, Ratios, agresti_min, bootstrap, widened
-from edgeopt.evaluation.outputs import Head
 from edgeopt.ir.node import Array
 
 # Fitted to damaged classifiers of 8 and of 1,000 classes, on their training splits.
@@ -16,6 +19,7 @@ _SHARPENING = 2.5  # models are right more often than they say, most of all afte
 _CHANGED_INDEX = 0.6  # what a changed answer costs, where there are no probabilities to tell
 _POINTS_FOR_MOVED_MARGINS = 70  # times the square of the share by which they move
 _WORTH_OF_MARGINS = 200  # in samples
+_SURE = 0.75  # an answer this probable was no toss-up
 _FAINTEST = 1 / 512  # a smaller probability is zero in a byte
 
 
@@ -25,50 +29,29 @@ class Estimate:
     interval: Interval | None
 
 
-class Estimator:
+class Estimator(ABC):
     """The original's probabilities stand in for the truth.
 
-    A classifier's loss is its excess Brier score. For masks and several labels it is the fall in
-    expected Dice. Both see only samples near a boundary, of which a small set may have none, so
-    there it also counts how far every sample's margin moved.
+    That shows only samples near a boundary, of which a small set may have none. So, but for maps,
+    it also counts how far every sample's margin moved.
     """
 
     def __init__(self, head: Head) -> None:
         self._head = head
-        self._losses: list[float] = []
-        self._expected: list[Array] = []  # a sample: (model, hits | totals | places, class)
         self._margins: list[tuple[float, float]] = []  # a sample: the original's, and its move
 
     def add(self, p: Array, q: Array, before: Array, after: Array) -> None:
         """Each model's probabilities and decisions."""
-        if self._head.task == "classes":
-            share = _CHANGED_INDEX if self._head.form == "indices" else 1
-            self._losses.append(share * float(np.square(_sharpened(p) - _sharpened(q)).sum()) / 2)
-        else:
-            self._expected.append(np.array([self._expect(p, before), self._expect(p, after)]))
         if not self._head.layout:
             was, now = self._margin(p, before), self._margin(q, before)
             self._margins.append((float(was.mean()), float(np.abs(now - was).mean())))
 
-    def estimate(self, groups: Array) -> Estimate:
-        if self._head.task == "classes":
-            losses = np.array(self._losses)
-            losses += self._unseen(100 * losses.mean()) / 100
+    @abstractmethod
+    def estimate(self, groups: Array) -> Estimate: ...
 
-            def mean(weights: Array) -> float:
-                return 100 * float(weights @ losses / weights.sum())
-
-            return Estimate(100 * float(losses.mean()), widened(agresti_min(losses), mean, groups))
-
-        expected = np.array(self._expected, float)
-        found = np.flatnonzero(expected[:, 0, 2].sum(axis=0))
-        scored = expected[..., found[found >= self._head.first_scored]]
-        before, after = (Ratios(*each[:2]) for each in scored.transpose(1, 2, 0, 3))
-        if math.isnan(seen := before.score() - after.score()):
-            return Estimate(math.nan, None)
-        unseen = self._unseen(seen)
-        interval = bootstrap(lambda each: before.score(each) - after.score(each) + unseen, groups)
-        return Estimate(seen + unseen, interval)
+    def collapses(self) -> Iterable[tuple[int, int, int]]:
+        """Each class, the samples that the original is sure of it in, and those now lost."""
+        return ()
 
     def _unseen(self, seen: float) -> float:
         """The points that the margins add, which give way as samples come in."""
@@ -87,6 +70,58 @@ class Estimator:
             own = np.where(decided.T, p, 1 - p)
             rival = 1 - own
         return np.asarray(np.log((own + _FAINTEST) / (rival + _FAINTEST)))
+
+
+class ExcessBrier(Estimator):
+    """Half the squared distance between the probabilities: for small errors, the accuracy lost."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__(head)
+        self._losses, self._sure, self._lost = list[float](), Counter[int](), Counter[int]()
+
+    def add(self, p: Array, q: Array, before: Array, after: Array) -> None:
+        super().add(p, q, before, after)
+        share = _CHANGED_INDEX if self._head.form == "indices" else 1
+        self._losses.append(share * float(np.square(_sharpened(p) - _sharpened(q)).sum()) / 2)
+        if p[answer := int(before[0]), 0] >= _SURE:
+            self._sure[answer] += 1
+            self._lost[answer] += int(after[0]) != answer
+
+    def estimate(self, groups: Array) -> Estimate:
+        losses = np.array(self._losses)
+        losses += self._unseen(100 * losses.mean()) / 100
+
+        def mean(weights: Array | None = None) -> float:
+            return 100 * float(np.average(losses, weights=weights))
+
+        return Estimate(mean(), widened(agresti_min(losses), mean, groups))
+
+    def collapses(self) -> Iterable[tuple[int, int, int]]:
+        return ((each, self._sure[each], lost) for each, lost in self._lost.most_common())
+
+
+class ExpectedOverlap(Estimator):
+    """The fall in the Dice, or F1, that each model would expect."""
+
+    def __init__(self, head: Head, first_scored: int) -> None:
+        super().__init__(head)
+        self._first_scored = first_scored
+        self._expected: list[Array] = []  # a sample: (model, hits | totals | places, class)
+
+    def add(self, p: Array, q: Array, before: Array, after: Array) -> None:
+        super().add(p, q, before, after)
+        self._expected.append(np.array([self._expect(p, before), self._expect(p, after)]))
+
+    def estimate(self, groups: Array) -> Estimate:
+        expected = np.array(self._expected, float)
+        found = np.flatnonzero(expected[:, 0, 2].sum(axis=0))
+        scored = expected[..., found[found >= self._first_scored]]
+        before, after = (Ratios(*each[:2]) for each in scored.transpose(1, 2, 0, 3))
+        if math.isnan(seen := before.score() - after.score()):
+            return Estimate(math.nan, None)
+        unseen = self._unseen(seen)
+        interval = bootstrap(lambda each: before.score(each) - after.score(each) + unseen, groups)
+        return Estimate(seen + unseen, interval)
 
     def _expect(self, p: Array, decided: Array) -> Array:
         said = decided == np.arange(len(p))[:, None] if self._head.exclusive else decided.T

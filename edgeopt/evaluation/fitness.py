@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from edgeopt.data.dataset import Dataset
 from edgeopt.data.layout import Layout
 from edgeopt.data.source import listed, spread
 from edgeopt.evaluation.noise import Signal
-from edgeopt.evaluation.outputs import Head
+from edgeopt.evaluation.tasks.base import Task
 from edgeopt.evaluation.verdict import FEWEST_SAMPLES
 from edgeopt.ir.node import Array
 from edgeopt.runtime.litert import in_parallel
@@ -28,7 +27,7 @@ _MOSTLY_REPEATS = 1 / 3  # a few duplicates do not make a small set unfit
 
 
 def doubts_about(
-    data: Dataset, head: Head | None, amounts: Sequence[Array], signals: Sequence[Signal]
+    data: Dataset, task: Task, amounts: Sequence[Array], signals: Sequence[Signal]
 ) -> list[str]:
     """`amounts` is how much of each class the original finds in each sample."""
     if len(data) < FEWEST_SAMPLES:
@@ -37,24 +36,20 @@ def doubts_about(
             f"{'is' if len(data) == 1 else 'are'} {len(data)}."
         ]
     doubts = [_near_duplicates(data)]
-    if head:
-        doubts.append(_one_answer(head, head.names(data.classes), np.array(amounts)))
+    if task.class_names:
+        doubts.append(_one_answer(task, np.array(amounts)))
     elif not any(signal.varies.any() for signal in signals):
         doubts.append("The original gives the same numbers for every sample.")
     return list(filter(None, doubts))
 
 
-def _one_answer(head: Head, names: list[str], amounts: Array) -> str | None:
-    found = amounts[:, head.first_scored :] > 0
-    if head.layout:  # masks that hold the same classes still differ
-        usual, others = np.zeros(found.shape[1], bool), int(found.any(axis=1).sum())
-    else:
-        ((answer, count),) = Counter(map(bytes, found)).most_common(1)
-        usual, others = np.frombuffer(answer, bool), len(found) - count
+def _one_answer(task: Task, amounts: Array) -> str | None:
+    names, found = task.class_names[task.first_scored :], amounts[:, task.first_scored :]
+    usual, others = task.sameness(found)
     if others >= min(max(_FEWEST_OTHERS, _SMALL_SHARE * len(found)), _FEW_OTHERS):
         return None
     said, rare = (
-        listed([repr(name) for name, is_in in zip(names[head.first_scored :], which) if is_in])
+        listed([repr(name) for name, is_in in zip(names, which) if is_in])
         for which in (usual, ~usual)
     )
     return (

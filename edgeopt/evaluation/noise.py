@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from edgeopt.evaluation.branches import Branch
+from edgeopt.evaluation.heads import origin
 from edgeopt.evaluation.intervals import bootstrap
-from edgeopt.evaluation.outputs import origin
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Shape
 from edgeopt.ir.ops.names import Op
@@ -105,8 +105,10 @@ class Noise:
     def worst_unit(self) -> int:
         return int(self.relative().mean(axis=0).argmax())
 
-    def decibels(self, unit: int) -> float:
-        return _decibels(float(self.relative()[:, unit].mean()))
+    def decibels(self, unit: int | None = None) -> float:
+        """Of the worst unit, unless another is named."""
+        by_unit = self.relative().mean(axis=0)
+        return _decibels(float(by_unit.max() if unit is None else by_unit[unit]))
 
     def pooled_decibels(self) -> float:
         return _decibels(float(np.mean(self._errors) / self._signal.power.mean()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from edgeopt.budget import Budget
 from edgeopt.evaluation.intervals import Interval
 
 # passed: within the budget. inconclusive: so is every measure, but on too few samples for a tight
@@ -22,7 +23,11 @@ FEWEST_TO_MISS = 5
 LABELS_SETTLE = 1.5
 # A class has collapsed if it loses this many samples, over this percentage, and this many budgets.
 FEWEST_LOST, COLLAPSE, CLASS_BUDGETS = 3, 50.0, 10
-SNR_FLOOR_DB = 20.0  # noise a tenth of the output's own deviation
+# Where classes have fewer samples than this on average, one lost sample is no sign of a collapse.
+SAMPLES_A_CLASS = 10
+LEAST_AGREEMENT = 90.0  # under it, a small estimated loss only shows that the original is unsure
+# For scores that no decision shows. It asks only that they survive, so --min-snr does not move it.
+FOR_SCORES = Budget(min_snr=10.0)
 
 
 @dataclass(frozen=True)
@@ -31,36 +36,29 @@ class Judgement:
     reason: str
 
 
-def is_over(points: float, max_drop: float) -> bool:
-    return round(points, 4) > max_drop  # 5 in 500 is exactly one point
-
-
 def judge_drop(
-    drop: float, interval: Interval | None, samples: int, max_drop: float, what: str
+    drop: float, interval: Interval | None, samples: int, budget: Budget, what: str
 ) -> Judgement:
     low, high = interval or (-float("inf"), float("inf"))
     change = f"{'Lost' if drop >= 0 else 'Gained'} {abs(drop):.2f} points of {what}"
     spread = f" (95% interval of the loss: {low:.2f} to {high:.2f})" if interval else ""
     facts = f"{change} on {samples} samples{spread}"
-    budget = f"the budget of {max_drop:g}"
-    if is_over(drop, max_drop):
-        if samples >= ENOUGH_SAMPLES or (low > max_drop and samples >= FEWEST_TO_MISS):
-            return Judgement("missed", f"{facts}, over {budget}.")
-        return Judgement("unverified", f"{facts}: over {budget}, on too few samples to be sure.")
-    if samples >= FEWEST_TO_PASS and high <= max_drop:
-        return Judgement("passed", f"{facts}, within {budget}.")
+    limit = f"the budget of {budget.max_drop:g}"
+    if not budget.allows(drop):
+        if samples >= ENOUGH_SAMPLES or (not budget.allows(low) and samples >= FEWEST_TO_MISS):
+            return Judgement("missed", f"{facts}, over {limit}.")
+        return Judgement("unverified", f"{facts}: over {limit}, on too few samples to be sure.")
+    if samples >= FEWEST_TO_PASS and budget.allows(high):
+        return Judgement("passed", f"{facts}, within {limit}.")
     if samples >= ENOUGH_SAMPLES:
-        return Judgement("passed", f"{facts}, within {budget}, though the interval goes past it.")
-    return Judgement(
-        "inconclusive",
-        f"{facts}. Every measure is within {budget}, but it takes {ENOUGH_SAMPLES} samples to be "
-        "sure.",
-    )
+        return Judgement("passed", f"{facts}, within {limit}, though the interval goes past it.")
+    sure = f"it takes {ENOUGH_SAMPLES} samples to be sure"
+    return Judgement("inconclusive", f"{facts}. Every measure is within {limit}, but {sure}.")
 
 
-def judge_class(name: str, sure: int, lost: int, max_drop: float) -> Judgement | None:
+def judge_class(name: str, sure: int, lost: int, budget: Budget) -> Judgement | None:
     """A rare class can vanish at almost no cost in accuracy, and it is often what matters."""
-    limit = max(COLLAPSE, CLASS_BUDGETS * max_drop)
+    limit = max(COLLAPSE, CLASS_BUDGETS * budget.max_drop)
     if 100 * lost / sure <= limit:
         return None
     facts = (
@@ -72,11 +70,12 @@ def judge_class(name: str, sure: int, lost: int, max_drop: float) -> Judgement |
     return Judgement("missed", f"The class {name!r} collapsed: {facts}")
 
 
-def judge_noise(what: str, snr: float, at_best: float, samples: int, floor: float) -> Judgement:
+def judge_noise(what: str, snr: float, at_best: float, samples: int, budget: Budget) -> Judgement:
     facts = f"{what} has a signal-to-noise ratio of {snr:.1f} dB on {samples} samples"
-    limit = f"the floor of {floor:g} dB"
-    if snr < floor:
-        if samples >= ENOUGH_FOR_NOISE or (at_best < floor and samples >= FEWEST_TO_MISS):
+    limit = f"the floor of {budget.min_snr:g} dB"
+    if not budget.allows_noise(snr):
+        is_clear = not budget.allows_noise(at_best) and samples >= FEWEST_TO_MISS
+        if samples >= ENOUGH_FOR_NOISE or is_clear:
             return Judgement("missed", f"{facts}, under {limit}.")
         return Judgement("unverified", f"{facts}: under {limit}, on too few samples to be sure.")
     if samples >= ENOUGH_FOR_NOISE:

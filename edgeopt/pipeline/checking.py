@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeopt.data.dataset import Dataset
 from edgeopt.evaluation.fidelity import Fidelity, compare
-from edgeopt.evaluation.recording import Model, Recording, record
+from edgeopt.evaluation.recording import Model, Recording
 from edgeopt.evaluation.verdict import Judgement
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
@@ -39,15 +39,13 @@ class Check:
 
     @cached_property
     def _recording(self) -> Recording:
-        return record(self._original, self._data, self._options.metric)
+        return Recording(self._original, self._data, self._options.metric)
 
     def _compare(self, file: Graph, model: Runner | Model, by_labels: bool) -> Fidelity:
         data, options = self._data, self._options
         if not self._original.is_quantized:  # a repaired file takes what it took before
             data = Folding(self._choice).camera_bytes(data, file)
-        found = compare(
-            self._recording, model, data, options.max_drop, options.min_snr, by_labels=by_labels
-        )
+        found = compare(self._recording, model, data, options.budget, by_labels=by_labels)
         return found.doubted(self._choice.conflicts)
 
 

@@ -69,7 +69,7 @@ class Climber:
         options, folding = self._options, self._folding
         scheme = Scheme(get_target(options.target), folding.scales)
         in_file = parts.with_preprocess(folding.preprocessing(parts.calibration))
-        job = Job(scheme, self._original, in_file, options.min_snr, options.seed)
+        job = Job(scheme, self._original, in_file, options.budget, options.seed)
         return Ladder(self._graph, job, tuned=options.quantize != "minmax")
 
     def _by_turns(self, found: Quantized, ladder: Ladder, turns: Turns) -> Quantized:

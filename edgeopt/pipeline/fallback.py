@@ -43,7 +43,7 @@ class _Fallback:
     def __init__(self, search: Search, parts: Splits, options: Options) -> None:
         self.search, self.parts, self.options = search, parts, options
         original = runnable(clipped(search.distiller.original))
-        job = Job(Scheme(search.target), original, parts, options.min_snr, options.seed)
+        job = Job(Scheme(search.target), original, parts, options.budget, options.seed)
         self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
         self.shortlist = Shortlist(search, job, self.untrained)
         self.checked: dict[int, Outcome] = {}

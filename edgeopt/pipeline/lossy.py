@@ -7,7 +7,7 @@ from functools import partial
 
 from edgeopt.data.split import Splits
 from edgeopt.evaluation.fidelity import compare
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.base import Context, Pass
@@ -33,11 +33,10 @@ def with_lossy_passes(
     context = Context(get_target(options.target), data, options.seed, link=options.link)
     recovery = Recovery(
         held_out=parts.validation if parts else None,
-        max_drop=options.max_drop,
+        budget=options.budget,
         seconds=options.time_budget,
         loss=options.loss,
         metric=options.metric,
-        min_snr=options.min_snr,
     )
     graph, finish = original, partial(_unless_selection_objects, finish)
     if lossy:
@@ -63,11 +62,11 @@ def _unless_selection_objects(
     outcome = finish(graph, report, options)
     if outcome.report.verdict in WITHHELD or not outcome.parts or not outcome.parts_in_file:
         return outcome
-    reference = record(
+    reference = Recording(
         runnable(clipped(outcome.original)), outcome.parts.validation, options.metric
     )
     written, samples = Runner(outcome.tflite), outcome.parts_in_file.validation
-    found = compare(reference, written, samples, options.max_drop, options.min_snr)
+    found = compare(reference, written, samples, options.budget)
     if found.verdict == "missed":
         outcome.report.verdict = "missed"
         outcome.report.reason = (

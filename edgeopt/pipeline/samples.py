@@ -10,7 +10,8 @@ from edgeopt.data.balance import DEFAULT_BALANCE
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.load import open_data
 from edgeopt.data.split import Splits, split, undivided
-from edgeopt.evaluation.outputs import class_amounts, scored_shapes
+from edgeopt.evaluation.heads import scored_shapes
+from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.quantize.synthetic import starting_images, synthesize

@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from edgeopt.data.dataset import Dataset
-from edgeopt.evaluation.outputs import Head, read_outputs
-from edgeopt.evaluation.scores import METRICS, Tally
+from edgeopt.evaluation.tasks import find_task
+from edgeopt.evaluation.tasks.deciding import Counts, Deciding
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.runtime.litert import Runner
@@ -31,13 +31,13 @@ _ABSURD, _MOSTLY = 1e-30, 0.75
 class ScalingTrial:
     """One scaling's results on labelled samples."""
 
-    tally: Tally
+    tally: Counts
     losses: list[float] = field(default_factory=list)
     saturated: list[bool] = field(default_factory=list)
 
     @property
     def score(self) -> float:
-        return self.tally.ratios().score()
+        return self.tally.score()
 
     @property
     def is_sane(self) -> bool:
@@ -52,21 +52,17 @@ class ScalingTrial:
         gap, error, count = self._lead(other)
         return gap + _LEANING_T * error + 1 / count > _CLEAR_GAP
 
-    def add(self, rows: Array, target: Array) -> None:
-        """The loss is bounded: half the Brier score, or 1 - soft Dice."""
-        head = self.tally.head
-        self.tally.add(head.decide(rows), target)
-        p = head.probabilities(rows)
+    def add(self, outputs: list[Array], target: Array) -> None:
+        task, head = self.tally.task, self.tally.head
+        outputs = list(map(np.nan_to_num, outputs))
+        self.tally.add(task.answer(outputs), target)
+        p = head.probabilities(task.rows(outputs))
         if head.exclusive:
             p, truth = p * (target.ravel() >= 0), target.ravel() == np.arange(head.classes)[:, None]
         else:
             truth = head.rows(target).T > 0.5
-        if head.task == "classes":
-            self.losses.append(float(np.square(p - truth).sum() / 2))
-        else:
-            p, truth = p[head.first_scored :], truth[head.first_scored :]
-            self.losses.append(float(1 - (2 * (p * truth).sum() + 1) / (p.sum() + truth.sum() + 1)))
-        can_saturate = head.task == "classes" and head.form != "indices"
+        self.losses.append(task.loss(p, truth))
+        can_saturate = head.exclusive and not head.layout and head.form != "indices"
         self.saturated.append(can_saturate and bool(np.sort(p[:, 0])[-2] < _ABSURD))
 
     def _lead(self, other: ScalingTrial) -> tuple[float, float, int]:
@@ -89,7 +85,7 @@ class Race(Generic[T]):
     def scores(self) -> str:
         ranked = sorted(self.trials.items(), key=lambda entry: -entry[1].score)[:5]
         listed = ", ".join(f"{trial.score:.0f}% for {each}" for each, trial in ranked)
-        return f"{METRICS[ranked[0][1].tally.head.task]} on a few labelled samples: {listed}"
+        return f"{ranked[0][1].tally.task.metric} on a few labelled samples: {listed}"
 
 
 def race(
@@ -105,18 +101,16 @@ def race(
     rounds = _ROUNDS.get(data.kind, _ROUNDS["labels"])
     samples = data.subset(np.random.default_rng(0).permutation(len(data))[: rounds[-1]])
     runner = Runner(graph)
-    reading = read_outputs(graph, runner, prepared(samples[:4], favourite or entrants[0]))
-    if reading.head is None or not reading.labelled:
+    task = find_task(graph, runner, prepared(samples[:4], favourite or entrants[0]))
+    if not isinstance(task, Deciding) or not task.labelled:
         return Race({}, [])
-    head: Head = reading.head
-    trials = {each: ScalingTrial(Tally(head, data.classes)) for each in entrants}
+    trials = {each: ScalingTrial(task.counts()) for each in entrants}
     left = list(trials)
     for start, stop in zip((0, *rounds), rounds):
         for each in left:
             view = prepared(samples[start:stop], each)
             for position, outputs in enumerate(runner.map(view)):
-                rows = np.nan_to_num(head.rows(outputs[head.output]))
-                trials[each].add(rows, np.asarray(view.target(position)))
+                trials[each].add(outputs, np.asarray(view.target(position)))
         left.sort(key=lambda each: float(np.mean(trials[each].losses)))
         spared = favourite if stop < rounds[2] and stop < len(samples) else None  # from bad luck
         left = [each for each in left if each == spared or not trials[left[0]].beats(trials[each])]

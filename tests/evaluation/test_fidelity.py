@@ -4,12 +4,13 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from edgeopt.budget import Budget
 from edgeopt.data.load import open_data
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import assess, compare, output_error
 from edgeopt.evaluation.intervals import Ratios, agresti_min, bootstrap, wilson
-from edgeopt.evaluation.outputs import class_amounts
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
+from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.evaluation.verdict import judge_drop
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
@@ -35,7 +36,7 @@ def logits(answers, classes):
 
 
 def compared(graph, before, after, y=None, metric=None, **options):
-    reference = record(graph, dataset(graph, before, y), metric)
+    reference = Recording(graph, dataset(graph, before, y), metric)
     result = compare(reference, graph, dataset(graph, after, y), **options)
     json.dumps(asdict(result), allow_nan=False)
     return result
@@ -46,7 +47,7 @@ def test_classification_metrics(last):
     confusion = np.array([[5, 1, 0], [2, 6, 2], [0, 0, 4]])
     true, predicted = np.divmod(np.arange(9).repeat(confusion.ravel()), 3)
     graph = model((3,), last)
-    scores = assess(record(graph, dataset(graph, logits(predicted, 3), true, classes=[*"abc"])))
+    scores = assess(Recording(graph, dataset(graph, logits(predicted, 3), true, classes=[*"abc"])))
     assert (scores.task, scores.score, scores.confusion) == ("classes", 75, confusion.tolist())
     b = scores.classes[1]
     assert (b.precision, b.recall, b.specificity) == pytest.approx((600 / 7, 60, 90))
@@ -58,14 +59,14 @@ def test_classification_metrics(last):
 @pytest.mark.parametrize("last", [Op.LOGISTIC, None])
 def test_a_single_unit_is_two_classes(last):
     graph = model((1,), last)
-    scores = assess(record(graph, dataset(graph, [[-2], [0.2], [3], [-0.2]], [0, 1, 1, 1])))
+    scores = assess(Recording(graph, dataset(graph, [[-2], [0.2], [3], [-0.2]], [0, 1, 1, 1])))
     assert scores.confusion == [[1, 0], [1, 2]]
 
 
 def test_several_labels_a_sample():
     graph = model((2,), Op.LOGISTIC)
     x, y = [[3, 3], [3, -3], [-3, -3], [-3, 3]], [[1, 1], [1, 1], [0, 0], [0, 1]]
-    scores = assess(record(graph, dataset(graph, x, y)))
+    scores = assess(Recording(graph, dataset(graph, x, y)))
     assert (scores.task, [c.f1 for c in scores.classes]) == ("multilabel", [100, 80])
     assert (scores.score, scores.accuracy) == (90, 87.5)
 
@@ -78,7 +79,7 @@ def test_mask_metrics_leave_out_background_and_ignored_pixels(side):
     predicted[0, :3], predicted[1, :2], predicted[0, 4, :4], predicted[1, 7] = 1, 1, 2, 2
     true, predicted = (m.repeat(side // 8, 1).repeat(side // 8, 2) for m in (true, predicted))
     graph = model((side, side, 3))
-    scores = assess(record(graph, dataset(graph, logits(predicted, 3), true)))
+    scores = assess(Recording(graph, dataset(graph, logits(predicted, 3), true)))
     _, first, second = scores.classes
     assert (first.f1, first.iou, first.area_error) == pytest.approx((800 / 9, 80, 25))
     assert (second.f1, second.iou, second.area_error) == pytest.approx((200 / 3, 50, 50))
@@ -100,7 +101,7 @@ def test_an_argmax_behind_an_added_axis_still_gives_classes():
     graph = b.graph(b.op(Op.EXPAND_DIMS, classes, b.ints(3)))
     true = np.zeros((2, 8, 8), int)
     true[:, :4], true[:, 7] = 1, 2
-    scores = assess(record(graph, dataset(graph, logits(true, 3), true, classes=[*"abc"])))
+    scores = assess(Recording(graph, dataset(graph, logits(true, 3), true, classes=[*"abc"])))
     assert (scores.task, scores.score, len(scores.classes)) == ("masks", 100, 3)
 
 
@@ -110,7 +111,7 @@ def test_channels_first_maps():
     graph = model((3, 8, 12), None)
     x = logits(true, 3).transpose(0, 3, 1, 2)
     for masks in (true, (x > 0) * 1.0):
-        assert assess(record(graph, dataset(graph, x, masks))).score == 100
+        assert assess(Recording(graph, dataset(graph, x, masks))).score == 100
 
 
 def test_masks_of_nothing_but_background_verify_nothing():
@@ -154,12 +155,12 @@ def test_the_verdict(samples, broken, verdict):
 
 
 def test_few_samples_never_pass():
-    assert judge_drop(0, (0, 0), 199, 1, "Dice").verdict == "inconclusive"
+    assert judge_drop(0, (0, 0), 199, Budget(), "Dice").verdict == "inconclusive"
 
 
 def test_no_samples_verify_nothing():
     graph = model((2,))
-    reference = record(graph, dataset(graph, [[0, 1]])[:0])
+    reference = Recording(graph, dataset(graph, [[0, 1]])[:0])
     assert (compare(reference, graph).verdict, output_error(reference, graph)) == (
         "unverified",
         0,
@@ -269,17 +270,17 @@ def test_a_candidate_that_gives_nan_misses_and_such_an_original_is_an_error(rng)
     graph, x = model((4,), None), rng.normal(50, 1, (60, 4))
     data = dataset(graph, -x)
     broken = model((4,), Op.SQRT)
-    result = compare(record(graph, data), broken)
+    result = compare(Recording(graph, data), broken)
     assert result.verdict == "missed" and json.dumps(asdict(result), allow_nan=False)
     with pytest.raises(ModelError, match="NaN"):
-        record(broken, data)
+        Recording(broken, data)
 
 
 def test_models_with_other_outputs_are_not_compared():
     b = Builder()
     shorter = b.graph(b.slice(b.input((1, 3)), (0, 0), (1, 2)))
     with pytest.raises(ModelError, match="outputs differ"):
-        compare(record(model((3,)), dataset(shorter, [[1, 2, 3]])), shorter)
+        compare(Recording(model((3,)), dataset(shorter, [[1, 2, 3]])), shorter)
 
 
 def test_a_users_metric_takes_over(rng):
@@ -300,7 +301,7 @@ def test_a_users_metric_takes_over(rng):
 def test_output_error_grows_with_noise_and_shrugs_at_a_wild_sample(rng, shape, last):
     graph = model(shape, last)
     x, noise = rng.normal(0, 2, (2, 100, *shape))
-    reference = record(graph, dataset(graph, x))
+    reference = Recording(graph, dataset(graph, x))
     wild = x + 0.02 * noise
     wild[0] *= -1
     same, small, with_wild, large = (

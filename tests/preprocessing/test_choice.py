@@ -5,7 +5,7 @@ from edgeopt.data.load import open_data
 from edgeopt.data.preprocess import PRESETS, Preprocess
 from edgeopt.errors import DataError
 from edgeopt.evaluation.fidelity import assess
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.formats.load import load_model
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Quant
@@ -177,4 +177,4 @@ def test_the_reference_models_need_no_option(shared, name, scaling):
 def test_the_reference_models_get_their_published_scores(shared, name, score):
     canonical, folded, data = reference(shared, name, "test")
     data = choose_preprocess(None, canonical, folded, data).apply(data)
-    assert assess(record(folded, data)).score == pytest.approx(score, abs=0.07)
+    assert assess(Recording(folded, data)).score == pytest.approx(score, abs=0.07)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
 from edgeopt.evaluation.fidelity import output_error
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.lossy.concat_to_add import concat_to_add, concatenated_skips
@@ -68,7 +68,7 @@ def ranked_candidates(
     worthwhile = [pair for pair in zip(gains, changes) if pair[0] >= _LEAST_GAIN]
     samples = fitting_samples(graph, context)[:_PROBE_SAMPLES]
     reference, probe = (
-        record(runnable(graph), samples),
+        Recording(runnable(graph), samples),
         replace(context, data=samples, reconstruct=False),
     )
     found: list[Candidate] = []

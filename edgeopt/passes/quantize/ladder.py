@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from edgeopt.budget import Budget
 from edgeopt.data.split import Splits
 from edgeopt.evaluation.fidelity import output_error
-from edgeopt.evaluation.outputs import class_amounts
-from edgeopt.evaluation.recording import Recording, record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.evaluation.resolution import unresolved_outputs
+from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.quantize.finer_outputs import with_finer_outputs
 from edgeopt.passes.quantize.plan import Scheme
@@ -25,7 +26,7 @@ class Job:
     scheme: Scheme
     original: Graph  # runnable; every rung answers to it
     parts: Splits
-    min_snr: float
+    budget: Budget
     seed: int
 
 
@@ -79,7 +80,7 @@ class Ladder:
         original, parts = self._job.original, self._job.parts
         values = sum(output.size for output in original.outputs)
         count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
-        return record(original, (parts.validation or parts.calibration)[:count])
+        return Recording(original, (parts.validation or parts.calibration)[:count])
 
     def _error_of(self, candidate: Graph) -> float:
         return output_error(self._few, candidate)
@@ -90,6 +91,6 @@ class Ladder:
             return None
         outputs, quants = plain.graph.outputs, plain.plan.quants(plain.graph)
         steps = {n: quants[value.name] for n, value in enumerate(outputs) if value.name in quants}
-        coarse = unresolved_outputs(self._few, steps, self._job.min_snr)
+        coarse = unresolved_outputs(self._few, steps, self._job.budget)
         graph, on_host = with_finer_outputs(plain.graph, [outputs[n] for n in coarse], plain.seen)
         return (graph, replace(scheme, on_host=on_host)) if on_host else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeopt.evaluation.outputs import before_softmax
+from edgeopt.evaluation.heads import before_softmax
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Quant, Value

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from edgeopt.data.dataset import Dataset
-from edgeopt.evaluation.outputs import Head, before_softmax
+from edgeopt.evaluation.heads import Head, before_softmax
 from edgeopt.evaluation.recording import Recording
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
@@ -53,8 +53,8 @@ def qat(
     fake = FakeQuantization(start.plan, _QAT_RATE)
     hooks: list[Hook] = [fake, Distillation(start.graph, original.graph)]
     labels = None
-    if original.reading.labelled and (head := original.reading.head) and _is_supervisable(head):
-        hooks.append(Supervision(partial(_cross_entropy, head), _LABEL_WEIGHT))
+    if (task := original.deciding) and task.labelled and _is_supervisable(task.head):
+        hooks.append(Supervision(partial(_cross_entropy, task.head), _LABEL_WEIGHT))
         labels = data.targets
     feed = Feed(data, original.graph, labels, augmentation(data, labels is not None), seed)
     return _train(start, feed, fake, hooks, _QAT_STEPS, seconds, judge, "Training in int8")

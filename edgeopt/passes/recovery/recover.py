@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from edgeopt.budget import Budget
 from edgeopt.data.split import split
 from edgeopt.errors import DataError, ModelError
 from edgeopt.evaluation.fidelity import Fidelity, compare
-from edgeopt.evaluation.recording import Metric, record
-from edgeopt.evaluation.verdict import SNR_FLOOR_DB
+from edgeopt.evaluation.recording import Recording
+from edgeopt.evaluation.tally import Metric
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.learned_ranges import clipped
@@ -52,11 +53,10 @@ _STAGES = {"prune-weights": 1, "cluster": 2}
 @dataclass(frozen=True)
 class Recovery:
     held_out: Dataset | None = None  # decides when to stop; None takes it out of the context's data
-    max_drop: float = 1.0
+    budget: Budget = field(default_factory=Budget)
     seconds: float = 240.0
     loss: Callable[[Any, Any], Any] | None = None  # loss(labels, output), added to distillation
     metric: Metric | None = None
-    min_snr: float = SNR_FLOOR_DB
 
 
 def apply_lossy(
@@ -110,7 +110,7 @@ class Distiller:
         self.context = replace(context, data=data)
         self.teacher = fold(original, context)
         self.rounds: list[Round] = []
-        self._reference = record(runnable(clipped(original)), held_out, recovery.metric)
+        self._reference = Recording(runnable(clipped(original)), held_out, recovery.metric)
 
     @property
     def seconds(self) -> float:
@@ -124,7 +124,7 @@ class Distiller:
         return self.judge_runnable(runnable(graph))
 
     def judge_runnable(self, graph: Graph) -> Fidelity:
-        return compare(self._reference, graph, None, self.recovery.max_drop, self.recovery.min_snr)
+        return compare(self._reference, graph, None, self.recovery.budget)
 
     def recover(
         self, graph: Graph, until: float, train_once: bool = True

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from edgeopt.budget import Budget
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.optimize.candidates import ranked_candidates
 from edgeopt.passes.optimize.latency import search_latency
@@ -21,7 +22,7 @@ def no_training(monkeypatch):
 
 def test_it_fits_the_cache_first_and_keeps_the_starting_model():
     graph = wide(copies=8)
-    search = search_latency(graph, with_cache(graph, 24_000), Recovery(min_snr=15))
+    search = search_latency(graph, with_cache(graph, 24_000), Recovery(budget=Budget(min_snr=15)))
     start, fitted, *_ = search.kept
     assert (start.fits, fitted.fits) == (False, True)
     assert fitted.change == "prune-channels until it fits"
@@ -78,7 +79,7 @@ def test_activations_that_cannot_map_go_first():
     b = Net()
     graph = b.head(b.full("last", b.full("first", b.x, 64, 3, Op.GELU), 64))
     graph = b.graph(b.op(Op.SOFTMAX, graph.outputs[0]))
-    search = search_latency(graph, with_data(graph), Recovery(max_drop=50))
+    search = search_latency(graph, with_data(graph), Recovery(budget=Budget(50)))
     assert (search.attempts[0].change, search.attempts[0].kept) == ("substitute-activations", True)
     assert "GELU" not in ops(search.graph)
 

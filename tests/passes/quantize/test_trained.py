@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Source
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.trained import finetune, qat
@@ -12,7 +12,7 @@ from tests.passes.quantize.models import calibrated, data_for, lopsided, noise
 
 def trained(rung, graph):
     data = data_for(graph)
-    start, extra = calibrated(graph), [record(graph, data)] if rung is qat else []
+    start, extra = calibrated(graph), [Recording(graph, data)] if rung is qat else []
     return start, rung(start, data, lambda int8: noise(graph, int8, data), 60, 0, *extra)
 
 

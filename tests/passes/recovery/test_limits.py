@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edgeopt.budget import Budget
 from edgeopt.evaluation.fidelity import Fidelity, OutputFidelity, compare
-from edgeopt.evaluation.recording import record
+from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.recovery.limits import broken_limits, budget_used
@@ -38,8 +39,10 @@ def test_a_collapsed_class_breaks_a_limit_though_the_averages_hold():
     labels = np.repeat([0, 1, 2], [300, 296, 4])
     x = np.eye(3)[labels] + np.random.default_rng(0).normal(0, 0.1, (600, 3))
     original = answering([1, 1, 1])
-    reference = record(original, dataset(original, (x.astype(np.float32), labels)))
-    (reason,) = broken_limits(compare(reference, answering([1, 1, -1]), max_drop=2), share=0.5)
+    reference = Recording(original, dataset(original, (x.astype(np.float32), labels)))
+    (reason,) = broken_limits(
+        compare(reference, answering([1, 1, -1]), budget=Budget(2)), share=0.5
+    )
     assert "collapsed" in reason and "4 now get" in reason and "limit is 50%" in reason
 
 

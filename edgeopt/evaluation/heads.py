@@ -1,25 +1,22 @@
-"""What a model's outputs mean: classes, several labels, masks, or just numbers."""
+"""Which output makes a model's decisions, and how its numbers are read."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from edgeopt.data.balance import Predict
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.layout import Layout, first_image
 from edgeopt.data.source import listed
-from edgeopt.errors import DataError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Shape, Value
 from edgeopt.ir.ops.names import RESHAPES, RESIZES, Op
-from edgeopt.options import TaskName
-from edgeopt.runtime.litert import Runner, in_parallel
+from edgeopt.runtime.litert import Runner
 
-Task = TaskName
 Form = Literal["softmax", "log_softmax", "sigmoid", "logits", "indices"]
 
 PROBED_SAMPLES = 16
@@ -50,21 +47,18 @@ class Head:
     exclusive: bool = True  # one class a place; otherwise each unit says yes or no
 
     @property
-    def task(self) -> Task:
-        return "masks" if self.layout else "classes" if self.exclusive else "multilabel"
+    def may_overlap(self) -> bool:
+        """Whether its units could say yes or no each for itself."""
+        return self.form in ("sigmoid", "logits")
 
     @property
-    def first_scored(self) -> int:
-        """Class 0 of a mask is the background, which mean Dice leaves out."""
-        return int(self.layout is not None and self.exclusive)
+    def has_scores(self) -> bool:
+        """Whether each unit is a score, which its user may cut anywhere."""
+        return self.form == "sigmoid" and not self.layout
 
     @property
     def is_logarithmic(self) -> bool:
         return self.form in ("logits", "log_softmax")
-
-    def names(self, given: Sequence[str]) -> list[str]:
-        """The data's class names, if it has one for each class, and otherwise the numbers."""
-        return list(given if len(given) == self.classes else map(str, range(self.classes)))
 
     def unit_by_unit(self) -> Head:
         return replace(self, classes=self.units, exclusive=False)
@@ -82,12 +76,6 @@ class Head:
         yes = rows > (0.5 if self.form == "sigmoid" else 0)
         return yes[:, 0].astype(np.intp) if self.exclusive else yes
 
-    def amounts(self, decided: Array) -> Array:
-        """How many places have each class."""
-        if self.exclusive:
-            return np.bincount(decided, minlength=self.classes)
-        return np.asarray(decided.sum(axis=0))
-
     def probabilities(self, rows: Array) -> Array:
         """As (classes, places), where sums over the classes are fast."""
         planes: Array = np.ascontiguousarray(rows.T, np.float32)
@@ -102,85 +90,72 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Interpretation:
     """How a model's outputs and a data set's targets go together."""
 
     head: Head | None
-    labelled: bool  # the targets can score the head
+    labelled: bool = False  # the targets can score the head
     warnings: tuple[str, ...] = ()
-    score_logits: frozenset[int] = frozenset()  # other outputs, that the host puts to a sigmoid
+
+
+class Probe:
+    """A model's outputs for a few samples."""
+
+    def __init__(self, graph: Graph, runner: Runner, data: Dataset) -> None:
+        self.graph, self.data = graph, data
+        size = sum(value.size for value in graph.outputs)
+        count = max(2, min(PROBED_SAMPLES, PROBED_VALUES // (8 * size)))
+        self.outputs = list(zip(*runner.map(data[:: max(1, len(data) // count)][:count])))
+
+    @cached_property
+    def heads(self) -> list[Head]:
+        """Each output that could be one, the finest map first."""
+        image = first_image(self.data.signature.inputs)
+        found = (_possible_head(self.graph, n, image, each) for n, each in enumerate(self.outputs))
+        return sorted(filter(None, found), key=lambda head: -len(self._rows(head)))
 
     @property
-    def task(self) -> Task:
-        return self.head.task if self.head else "other"
+    def score_logits(self) -> frozenset[int]:
+        return frozenset(n for n, each in enumerate(self.outputs) if _are_scores(each))
 
+    @cached_property
+    def reading(self) -> Interpretation:
+        """When the user has not said."""
+        data, is_alone = self.data, len(self.outputs) == 1
+        for head in self.heads:
+            if suited := _suited_to_targets(head, data):
+                return Interpretation(suited, labelled=True)
+        is_unused = self.heads and data.kind in ("labels", "masks")
+        warnings = (_mismatch(self.heads[0], data),) if is_unused else ()
+        for head in self.heads if data.kind != "values" else []:
+            is_named = is_alone and head.form == "logits" and head.units == len(data.classes) > 1
+            if not head.may_overlap or is_named:
+                return Interpretation(head, warnings=warnings)
+            if is_alone and (guess := _guessed(head, self._rows(head))):
+                meaning = "logits" if head.form == "logits" else "probabilities"
+                told = (
+                    f"With no labels to go by, the output was read as class {meaning}. If it holds "
+                    "measurements, or scores that you cut elsewhere than at 0.5, pass --task other."
+                )
+                return Interpretation(guess, warnings=(*warnings, told))
+        return Interpretation(None, warnings=warnings)
 
-def read_outputs(graph: Graph, runner: Runner, data: Dataset) -> Reading:
-    """Find the head from --task, the last ops, the targets, and the outputs for a few samples."""
-    if not len(data) or data.task == "other":
-        return Reading(None, False)
-    count = max(2, min(PROBED_SAMPLES, PROBED_VALUES // (8 * sum(v.size for v in graph.outputs))))
-    probed = list(zip(*runner.map(data[:: max(1, len(data) // count)][:count])))
-    image = first_image(data.signature.inputs)
-    found = []
-    for number, value in enumerate(graph.outputs):
-        if head := _possible_head(graph, number, value, image, probed[number]):
-            found.append((head, np.concatenate([head.rows(each) for each in probed[number]])))
-    found.sort(key=lambda pair: -len(pair[1]))  # the finest of a deeply supervised model's maps
-    reading = _as_told(found, data) if data.task else _worked_out(found, data, len(graph.outputs))
-    others = set(range(len(probed))) - {reading.head.output if reading.head else None}
-    return replace(reading, score_logits=frozenset(n for n in others if _are_scores(probed[n])))
+    def reading_of(self, heads: Sequence[Head]) -> Interpretation:
+        """When the user has said that it is one of these."""
+        for head in heads:
+            suited = _suited_to_targets(head, self.data)
+            if suited and (suited == head or head.layout):
+                return Interpretation(suited, labelled=True)
+        if not heads:
+            return Interpretation(None)
+        head = heads[0]
+        if head.layout and head.form == "sigmoid" and head.units > 1:
+            head = head.unit_by_unit()
+        is_unused = self.data.kind != "unlabelled"
+        return Interpretation(head, warnings=(_mismatch(head, self.data),) if is_unused else ())
 
-
-def _as_told(found: list[tuple[Head, Array]], data: Dataset) -> Reading:
-    heads = [head for head, _ in found if bool(head.layout) == (data.task == "masks")]
-    if data.task == "multilabel":
-        heads = [head.unit_by_unit() for head in heads if head.form in ("sigmoid", "logits")]
-    if not heads:
-        raise DataError(f"--task {data.task} suits none of the model's outputs.")
-    for head in heads:
-        if (suited := _suited_to_targets(head, data)) and suited.task == data.task:
-            return Reading(suited, True)
-    head = heads[0]
-    if head.layout and head.form == "sigmoid" and head.units > 1:
-        head = head.unit_by_unit()
-    return Reading(head, False, (_mismatch(head, data),) if data.kind != "unlabelled" else ())
-
-
-def _worked_out(found: list[tuple[Head, Array]], data: Dataset, outputs: int) -> Reading:
-    for head, _ in found:
-        if suited := _suited_to_targets(head, data):
-            return Reading(suited, True)
-    warnings = [_mismatch(found[0][0], data)] if found and data.kind in ("labels", "masks") else []
-    for head, rows in found if data.kind != "values" else []:
-        is_named = head.form == "logits" and head.units == len(data.classes) > 1
-        if head.form in ("softmax", "log_softmax", "indices") or (is_named and outputs == 1):
-            return Reading(head, False, tuple(warnings))
-        if outputs == 1 and (guess := _guessed(head, rows)):
-            meaning = "logits" if head.form == "logits" else "probabilities"
-            warnings.append(
-                f"With no labels to go by, the output was read as class {meaning}. If it holds "
-                "measurements, or scores that you cut elsewhere than at 0.5, pass --task other."
-            )
-            return Reading(guess, False, tuple(warnings))
-    return Reading(None, False, tuple(warnings))
-
-
-def class_amounts(graph: Graph) -> Predict:
-    """For balancing unlabelled data: how many places of each class the model sees in a sample."""
-
-    def predict(data: Dataset) -> Array | None:
-        runner = Runner(graph)
-        head = read_outputs(graph, runner, data).head
-        if head is None:
-            return None
-
-        def amounts(position: int) -> Array:
-            return head.amounts(head.decide(head.rows(runner(*data[position])[head.output])))
-
-        return np.array(list(in_parallel(amounts, len(data))))
-
-    return predict
+    def _rows(self, head: Head) -> Array:
+        return np.concatenate([head.rows(each) for each in self.outputs[head.output]])
 
 
 def scored_shapes(graph: Graph) -> list[Shape]:
@@ -219,8 +194,9 @@ def _indexed_classes(graph: Graph, value: Value) -> int | None:
 
 
 def _possible_head(
-    graph: Graph, number: int, value: Value, image: Layout | None, probed: Sequence[Array]
+    graph: Graph, number: int, image: Layout | None, probed: Sequence[Array]
 ) -> Head | None:
+    value = graph.outputs[number]
     layout = Layout.of_map(value.shape[1:], image)
     if layout is None and sum(side > 1 for side in value.shape) > 1:
         return None
@@ -247,7 +223,7 @@ def _suited_to_targets(head: Head, data: Dataset) -> Head | None:
     if data.kind == ("masks" if head.layout else "labels"):
         fewer_allowed = head.form == "indices" and len(data.classes) < head.classes
         return head if len(data.classes) == head.classes or fewer_allowed else None
-    if data.kind != "values" or head.form not in ("sigmoid", "logits"):
+    if data.kind != "values" or not head.may_overlap:
         return None
     size = head.units * (head.layout.height * head.layout.width if head.layout else 1)
     targets = [np.asarray(data.target(i)) for i in range(min(len(data), PROBED_SAMPLES))]

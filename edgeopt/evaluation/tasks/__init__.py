@@ -1,0 +1,47 @@
+"""What a model's outputs are, and so how they are read, scored and shown."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeopt.data.balance import Predict
+from edgeopt.data.dataset import Dataset
+from edgeopt.errors import DataError
+from edgeopt.evaluation.heads import Probe
+from edgeopt.evaluation.tasks.base import Task
+from edgeopt.evaluation.tasks.classes import Classes
+from edgeopt.evaluation.tasks.overlaps import Masks, Multilabel
+from edgeopt.ir.graph import Graph
+from edgeopt.runtime.litert import Runner, in_parallel
+
+# The last that suits a model is its task. Plain numbers suit any.
+TASKS: dict[str, type[Task]] = {each.name: each for each in (Task, Multilabel, Masks, Classes)}
+
+
+def find_task(graph: Graph, runner: Runner, data: Dataset) -> Task:
+    """From --task, or else the last ops, the targets, and the outputs for a few samples."""
+    if data.task and data.task not in TASKS:
+        raise DataError(f"--task takes one of {', '.join(reversed(TASKS))}.")
+    if not len(data):
+        return Task()
+    probe = Probe(graph, runner, data)
+    for kind in [TASKS[data.task]] if data.task else reversed(TASKS.values()):
+        if task := kind.find(probe):
+            return task if data.task == Task.name else replace(task, scores=probe.score_logits)
+    raise DataError(f"--task {data.task} suits none of the model's outputs.")
+
+
+def class_amounts(graph: Graph) -> Predict:
+    """For balancing unlabelled data: how many places of each class the model sees in a sample."""
+
+    def predict(data: Dataset) -> np.ndarray | None:
+        runner = Runner(graph)
+        task = find_task(graph, runner, data)
+        if not task.class_names:
+            return None
+        amounts = in_parallel(lambda n: task.amounts(task.answer(runner(*data[n]))), len(data))
+        return np.array(list(amounts))
+
+    return predict

@@ -1,0 +1,57 @@
+"""One class for each sample, judged by accuracy."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from edgeopt.evaluation.estimate import ExcessBrier
+from edgeopt.evaluation.heads import Head
+from edgeopt.evaluation.intervals import Interval, agresti_min, widened, wilson
+from edgeopt.evaluation.tasks.base import TaskView
+from edgeopt.evaluation.tasks.deciding import Counts, Deciding
+from edgeopt.ir.node import Array
+
+
+class Classes(Deciding):
+    name, metric, view = "classes", "accuracy", TaskView(telling="recall")
+
+    @staticmethod
+    def as_own(head: Head) -> Head | None:
+        return head if head.exclusive and not head.layout else None
+
+    def counts(self) -> Counts:
+        return _Answers(self)
+
+    def estimator(self) -> ExcessBrier:
+        return ExcessBrier(self.head)
+
+    def loss(self, p: Array, truth: Array) -> float:
+        return float(np.square(p - truth).sum() / 2)
+
+
+class _Answers(Counts):
+    def __init__(self, task: Classes) -> None:
+        super().__init__(task)
+        self._right: list[float] = []
+
+    def add(self, answer: Array, target: Array) -> None:
+        self.confusion[int(target), answer[0]] += 1
+        self.places += 1
+        self._right.append(float(answer[0] == target))
+
+    def score(self, weights: Array | None = None) -> float:
+        return 100 * float(np.average(self._right, weights=weights))
+
+    def interval(self, groups: Array) -> Interval:
+        return widened(wilson(sum(self._right), len(groups)), self.score, groups)
+
+    def interval_of_drop(self, after: Self, groups: Array) -> Interval:
+        paired = agresti_min(np.subtract(self._right, after._right))
+        return widened(paired, lambda each: self.score(each) - after.score(each), groups)
+
+    def chance(self) -> float:
+        _, predicted, true = self.totals
+        by_luck = float(predicted @ true) / self.places**2
+        return 100 * (by_luck if np.count_nonzero(true) > 1 else 1 / len(true))

@@ -1,0 +1,96 @@
+"""Masks, and several labels a sample. Dice and F1 are one measure: the overlap of two sets."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgeopt.evaluation.estimate import ExpectedOverlap
+from edgeopt.evaluation.heads import Head
+from edgeopt.evaluation.intervals import Interval, Ratios, bootstrap
+from edgeopt.evaluation.scores import ratio
+from edgeopt.evaluation.tasks.base import TaskView
+from edgeopt.evaluation.tasks.deciding import Counts, Deciding, margins
+from edgeopt.ir.node import Array
+
+
+class Multilabel(Deciding):
+    name, metric = "multilabel", "mean F1"
+
+    @staticmethod
+    def as_own(head: Head) -> Head | None:
+        return head.unit_by_unit() if head.may_overlap and not head.layout else None
+
+    def counts(self) -> Counts:
+        return _Overlaps(self)
+
+    def estimator(self) -> ExpectedOverlap:
+        return ExpectedOverlap(self.head, self.first_scored)
+
+    def loss(self, p: Array, truth: Array) -> float:
+        p, truth = p[self.first_scored :], truth[self.first_scored :]
+        return float(1 - (2 * (p * truth).sum() + 1) / (p.sum() + truth.sum() + 1))
+
+
+class Masks(Multilabel):
+    name, metric, is_dense = "masks", "mean foreground Dice", True
+    view = TaskView(
+        "Pixels",
+        "Pixel accuracy",
+        {"f1": "Dice", "iou": "IoU", "area_error": "Area error", "recall": "Recall"},
+    )
+
+    @staticmethod
+    def as_own(head: Head) -> Head | None:
+        return head if head.layout else None
+
+    @property
+    def first_scored(self) -> int:
+        return int(self.head.exclusive)
+
+    def sameness(self, amounts: Array) -> tuple[Array, int]:
+        """Masks that hold the same classes still differ. Only empty ones are alike."""
+        return np.zeros(amounts.shape[1], bool), int(amounts.any(axis=1).sum())
+
+
+class _Overlaps(Counts):
+    def __init__(self, task: Multilabel) -> None:
+        super().__init__(task)
+        self._counts: list[Array] = []  # a sample: right, predicted and true places of each class
+        self._ratios: Ratios | None = None
+
+    def add(self, answer: Array, target: Array) -> None:
+        classes, self._ratios = self.head.classes, None
+        if self.head.exclusive:
+            # Row 0 takes the ignored pixels, whose target is -1.
+            cells = (target.ravel() + 1) * np.int32(classes) + answer
+            matrix = np.bincount(cells, minlength=(classes + 1) * classes).reshape(-1, classes)[1:]
+            self.confusion += matrix
+            self.places += int(matrix.sum())
+            self._counts.append(margins(matrix))
+        else:
+            true = self.head.rows(target) > 0.5
+            self.places += len(answer)
+            self._counts.append(np.array([answer & true, answer, true]).sum(axis=1))
+
+    @property
+    def totals(self) -> Array:
+        return np.asarray(np.sum(self._counts, axis=0), float)
+
+    def score(self, weights: Array | None = None) -> float:
+        if self._ratios is None:
+            right, predicted, true = self._by_sample()[..., self.scored]
+            self._ratios = Ratios(2 * right, predicted + true)
+        return self._ratios.score(weights)
+
+    def interval(self, groups: Array) -> Interval | None:
+        return bootstrap(self.score, groups)
+
+    def area_errors(self) -> list[float | None]:
+        if not self.head.layout:
+            return super().area_errors()
+        _, predicted, true = self._by_sample()
+        errors = np.abs(predicted - true) / np.maximum(true, 1) * (true > 0)
+        return list(map(ratio, errors.sum(axis=0), (true > 0).sum(axis=0)))
+
+    def _by_sample(self) -> Array:
+        return np.array(self._counts, float).transpose(1, 0, 2)
