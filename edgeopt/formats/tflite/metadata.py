@@ -6,15 +6,14 @@ they are found by their field numbers and overwritten, and all else stays byte f
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from flatbuffers.number_types import Float32Flags, Uint8Flags
-from flatbuffers.table import Table
+from flatbuffers.number_types import Uint8Flags
 
 from edgeopt.errors import ModelError
+from edgeopt.flatbuffer import DAMAGED, Fields
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Value
 
@@ -31,8 +30,6 @@ _MEAN, _STD = 0, 1
 _MAX, _MIN = 0, 1
 _NORMALIZATION = 1  # among the kinds of options
 
-_DAMAGED = (struct.error, TypeError, ValueError)
-
 
 def stated_normalization(graph: Graph) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
     """The mean and deviation that the file gives for its first input, in pixel units."""
@@ -43,7 +40,7 @@ def stated_normalization(graph: Graph) -> tuple[tuple[float, ...], tuple[float, 
             for mean, std in _normalizations(tensor):
                 if np.isfinite([*mean, *std]).all() and (std > 0).all():
                     return tuple(mean.tolist()), tuple(std.tolist())
-    except _DAMAGED as error:
+    except DAMAGED as error:
         raise _damaged() from error
     return None
 
@@ -72,17 +69,17 @@ def with_updated_metadata(graph: Graph, takes_pixels: bool = True) -> Graph:
                 for tensor, value in zip(described[1], graph.outputs):
                     _update(tensor, value, is_pixels=False)
                 metadata[METADATA] = bytes(content)
-        except _DAMAGED as error:
+        except DAMAGED as error:
             raise _damaged() from error
     return replace(graph, source=replace(source, metadata=metadata, signature=signature))
 
 
-def _update(tensor: Table, value: Value, is_pixels: bool) -> None:
+def _update(tensor: Fields, value: Value, is_pixels: bool) -> None:
     if not value.quant:
         return
-    if stats := _child(tensor, _STATS):
+    if stats := tensor.child(_STATS):
         ends = np.iinfo(value.dtype)
-        _floats(stats, _MAX)[:], _floats(stats, _MIN)[:] = ends.max, ends.min
+        stats.floats(_MAX)[:], stats.floats(_MIN)[:] = ends.max, ends.min
     if is_pixels and value.dtype == np.uint8 and value.quant.scale[0] > 1e-30:
         (scale,), (zero_point,) = value.quant.scale, value.quant.zero_point
         for mean, std in _normalizations(tensor):
@@ -91,40 +88,18 @@ def _update(tensor: Table, value: Value, is_pixels: bool) -> None:
                 mean[:], std[:] = zero_point, 1 / scale
 
 
-def _tensors(content: bytearray, field: int) -> list[Table]:
-    model = Table(content, struct.unpack_from("<I", content)[0])
-    main = next(_children(model, _SUBGRAPHS), None)
-    return list(_children(main, field)) if main else []
+def _tensors(content: bytearray, field: int) -> list[Fields]:
+    subgraphs = Fields.of_root(content).children(_SUBGRAPHS)
+    return subgraphs[0].children(field) if subgraphs else []
 
 
-def _normalizations(tensor: Table) -> Iterator[tuple[Array, Array]]:
-    for unit in _children(tensor, _PROCESS_UNITS):
-        kind = unit.GetSlot(_slot(_OPTIONS_TYPE), 0, Uint8Flags)
-        if kind == _NORMALIZATION and (options := _child(unit, _OPTIONS)):
-            mean, std = _floats(options, _MEAN), _floats(options, _STD)
+def _normalizations(tensor: Fields) -> Iterator[tuple[Array, Array]]:
+    for unit in tensor.children(_PROCESS_UNITS):
+        kind = unit.number(_OPTIONS_TYPE, Uint8Flags)
+        if kind == _NORMALIZATION and (options := unit.child(_OPTIONS)):
+            mean, std = options.floats(_MEAN), options.floats(_STD)
             if mean.size and std.size:
                 yield mean, std
-
-
-def _slot(field: int) -> int:
-    return 4 + 2 * field
-
-
-def _child(table: Table, field: int) -> Table | None:
-    offset = table.Offset(_slot(field))
-    return Table(table.Bytes, table.Indirect(table.Pos + offset)) if offset else None
-
-
-def _children(table: Table, field: int) -> Iterator[Table]:
-    if offset := table.Offset(_slot(field)):
-        for index in range(table.VectorLen(offset)):
-            yield Table(table.Bytes, table.Indirect(table.Vector(offset) + 4 * index))
-
-
-def _floats(table: Table, field: int) -> Array:
-    """A view that writes through to the metadata."""
-    offset = table.Offset(_slot(field))
-    return np.asarray(table.GetVectorAsNumpy(Float32Flags, offset) if offset else [], np.float32)
 
 
 def _damaged() -> ModelError:

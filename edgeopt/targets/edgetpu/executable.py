@@ -4,13 +4,11 @@ Its options are a flexbuffer map that holds a Package flatbuffer, whose schema i
 executable/executable.fbs in libedgetpu. Only four fields matter here.
 """
 
-import struct
-
 from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int16Flags
-from flatbuffers.table import Table
 
 from edgeopt.errors import ModelError
+from edgeopt.flatbuffer import DAMAGED, Fields
 from edgeopt.ir.node import Node
 from edgeopt.targets.compiler import Parameters
 
@@ -27,34 +25,14 @@ STAND_ALONE, PARAMETER_CACHING, EXECUTION_ONLY = range(3)
 def read_parameters(node: Node) -> Parameters:
     options = node.attrs["custom_options"]
     try:
-        package = _root(flexbuffers.GetRoot(options).AsMap[PACKAGE_KEY].AsStringBytes)
-        multi = _root(package.String(package.Pos + _field(package, PACKAGE_MULTI_EXECUTABLE)))
-        listed = _field(multi, MULTI_EXECUTABLE_EXECUTABLES)
-        sizes = dict(
-            _type_and_size(_root(multi.String(multi.Vector(listed) + 4 * i)))
-            for i in range(multi.VectorLen(listed))
-        )
-    except (KeyError, IndexError, TypeError, ValueError, struct.error) as error:
+        package = Fields.of_root(flexbuffers.GetRoot(options).AsMap[PACKAGE_KEY].AsStringBytes)
+        multi = Fields.of_root(package.string(PACKAGE_MULTI_EXECUTABLE))
+        sizes = {
+            executable.number(EXECUTABLE_TYPE, Int16Flags): executable.length(EXECUTABLE_PARAMETERS)
+            for executable in map(Fields.of_root, multi.strings(MULTI_EXECUTABLE_EXECUTABLES))
+        }
+    except (KeyError, *DAMAGED) as error:
         raise ModelError("The compiled Edge TPU program is damaged. Compile again.") from error
     # A package may carry a stand-alone fallback beside the pair that uses the cache.
     streamed = sizes.get(EXECUTION_ONLY, sizes.get(STAND_ALONE, 0))
     return Parameters(sizes.get(PARAMETER_CACHING, 0), streamed)
-
-
-def _type_and_size(executable: Table) -> tuple[int, int]:
-    kind = executable.GetSlot(_entry(EXECUTABLE_TYPE), STAND_ALONE, Int16Flags)
-    parameters = _field(executable, EXECUTABLE_PARAMETERS)
-    return kind, executable.VectorLen(parameters) if parameters else 0
-
-
-def _root(buffer: bytes) -> Table:
-    return Table(buffer, struct.unpack_from("<I", buffer)[0])
-
-
-def _field(table: Table, slot: int) -> int:
-    """A field's offset in its table, or 0 when it is absent."""
-    return int(table.Offset(_entry(slot)))
-
-
-def _entry(slot: int) -> int:
-    return 4 + 2 * slot
