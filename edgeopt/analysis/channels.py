@@ -45,7 +45,7 @@ class ChannelMap:
 
 
 def trace_channels(graph: Graph, purpose: Purpose) -> ChannelMap:
-    """A factor ends at a depthwise layer and cannot cross a curve; a removal crosses both.
+    """A factor ends at a depthwise layer and cannot cross a nonlinearity; a removal crosses both.
 
     For scaling, a fused ReLU6 counts as a ReLU: the caller keeps the channels below its ceiling.
     """
@@ -61,8 +61,11 @@ class _Tracer:
     """A union-find over channels, in which id 0 stands for all that are pinned."""
 
     def __init__(self, graph: Graph, purpose: Purpose) -> None:
+        from networkx.utils import UnionFind  # a tenth of a second that not every command needs
+
         self.graph, self.scaling = graph, purpose == "scale"
-        self.parents = [0]
+        self.coupled: UnionFind[int] = UnionFind()
+        self.count = 1
         self.ids: dict[Value, Array] = {}
         self.producers: list[Node] = []
 
@@ -77,10 +80,12 @@ class _Tracer:
             self.pin(node.output)
 
     def pin(self, value: Value) -> None:
-        self._join(self._of(value), np.zeros(value.channels, int))
+        self.coupled.union(0, *set(self._of(value).tolist()))
 
     def result(self) -> ChannelMap:
-        roots = np.array([self._root(each) for each in range(len(self.parents))])
+        roots = np.arange(self.count)
+        for coupled in self.coupled.to_sets():
+            roots[list(coupled)] = min(coupled)
         unique, compact = np.unique(roots, return_inverse=True)
         ids = {value: compact[each] for value, each in self.ids.items()}
         # Layers that write the same id belong to one group.
@@ -123,9 +128,8 @@ class _Tracer:
     def _produce(self, node: Node) -> Array:
         self._of(node.input)
         self.producers.append(node)
-        start = len(self.parents)
-        self.parents.extend(range(start, start + node.output.channels))
-        return np.arange(start, len(self.parents))
+        self.count += node.output.channels
+        return np.arange(self.count - node.output.channels, self.count)
 
     def _side_by_side(self, node: Node) -> Array | None:
         whole = [value for value in node.variables if value.channels == node.output.channels]
@@ -134,8 +138,9 @@ class _Tracer:
             return None
         for value in spread:
             self.pin(value)
-        for value in whole[1:]:
-            self._join(self._of(whole[0]), self._of(value))
+        if len(whole) > 1:
+            for together in zip(*(self._of(value).tolist() for value in whole)):
+                self.coupled.union(*together)
         return self._of(whole[0])
 
     def _through_one_factor(self, node: Node) -> Array | None:
@@ -155,17 +160,6 @@ class _Tracer:
 
     def _of(self, value: Value) -> Array:
         return self.ids.setdefault(value, np.zeros(value.channels, int))
-
-    def _join(self, these: Array, those: Array) -> None:
-        for pair in zip(these.tolist(), those.tolist()):
-            low, high = sorted(map(self._root, pair))
-            self.parents[high] = low
-
-    def _root(self, each: int) -> int:
-        while self.parents[each] != each:
-            self.parents[each] = self.parents[self.parents[each]]
-            each = self.parents[each]
-        return each
 
 
 def _keeps_channels(node: Node) -> bool:
