@@ -15,17 +15,15 @@ def _names(context: click.Context, flag: click.Parameter, start: str) -> list[Co
 
 @click.command(short_help="List the passes, or describe some.")
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=_names)
-@click.option("--markdown", is_flag=True, help="Print the manual's page on passes.")
 @flags.as_json
-def passes(names: tuple[str, ...], markdown: bool, as_json: bool) -> None:
+def passes(names: tuple[str, ...], as_json: bool) -> None:
     """List what `rewrite --passes` takes. Name a pass to see all that it does.
 
     An exact pass keeps the model's function, and runs by itself where the target needs it. A
     lossy one runs only when asked for, and is followed by recovery on --data.
     """
-    from edgeopt.report.passes import describe_passes, to_markdown
+    from edgeopt.report.passes import describe_passes
     from edgeopt.report.terminal import show_passes
 
     report = describe_passes(names)
-    text = to_markdown(report) if markdown else show_passes(report["passes"], bool(names))
-    finish(report, as_json, lambda: text)
+    finish(report, as_json, lambda: show_passes(report["passes"], bool(names)))

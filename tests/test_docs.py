@@ -12,6 +12,7 @@ import edgeopt
 from edgeopt.api.demo import write_materials
 from edgeopt.cli.main import edgeopt as command
 from edgeopt.demo import shapes
+from scripts import passes_page
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -58,14 +59,13 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 
 def test_the_page_of_passes_is_current():
-    made = CliRunner().invoke(command, "passes --markdown", catch_exceptions=False).stdout
-    assert (DOCS / "passes.md").read_text() == made, "edgeopt passes --markdown > docs/passes.md"
+    assert (DOCS / "passes.md").read_text() == passes_page.page(), passes_page.__doc__
 
 
 def test_every_flag_is_documented():
     flags = {flag.opts[-1] for each in command.commands.values() for flag in each.params}
     documented = set(re.findall(r"--[a-z-]+", (DOCS / "commands.md").read_text()))
-    assert {flag for flag in flags if flag.startswith("--")} - documented == {"--markdown"}
+    assert {flag for flag in flags if flag.startswith("--")} <= documented
 
 
 def test_every_field_of_the_report_is_documented(pictures, tmp_path, stand_in_compiler):

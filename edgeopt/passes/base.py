@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -70,6 +71,15 @@ class Pass:
     def defaults(self) -> dict[str, Any]:
         parameters = list(inspect.signature(self.function).parameters.values())
         return {parameter.name: parameter.default for parameter in parameters[2:]}
+
+    @property
+    def usage(self) -> str:
+        """As --passes takes it, with each option's default."""
+        defaults = {
+            key.replace("_", "-"): "..." if value is None else json.dumps(value).strip('"')
+            for key, value in self.defaults.items()
+        }
+        return self.name + "".join(f"[:{key}={value}]" for key, value in defaults.items())
 
     def with_options(self, **options: Any) -> Pass:
         if unknown := options.keys() - self.defaults.keys():

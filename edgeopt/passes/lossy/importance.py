@@ -123,7 +123,7 @@ def _correlation(table: Array) -> Array:
 def _beyond_the_others(scores: Array, correlation: Array) -> Array:
     """Take the channels best first, scoring each for what those before it do not predict.
 
-    This is a Cholesky factorization with pivoting. A reconstruct then makes the prediction come true.
+    This is a Cholesky factorization with pivoting. Reconstruction makes the prediction come true.
     """
     count = len(scores)
     factor, result = np.zeros((count, count), np.float32), np.zeros(count)

@@ -1,4 +1,4 @@
-"""The tables of docs/models.md, from the reader's rules. Run this module to print them."""
+"""The tables of docs/models.md, from the reader's rules: python scripts/keras_tables.py"""
 
 from __future__ import annotations
 
