@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from edgeopt.options import Options
+from edgeopt.targets.catalog import TARGETS
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -16,7 +17,6 @@ Decorator = Callable[[Command], Command]
 # The library says what is wrong with a path, and says it better.
 PATH = click.Path(readable=False)
 FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
-TARGETS = ("edgetpu", "cpu", "dpu")
 
 
 def _all_of(*decorators: Decorator) -> Decorator:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgeopt.options import LINKS, METHODS, Options
+from edgeopt.options import METHODS, Options
+from edgeopt.targets.catalog import DEFAULT_LINK, LINKS
 
 from . import flags
 from .output import finish, progress_unless
@@ -47,7 +48,7 @@ def _words(context: click.Context, flag: click.Parameter, text: str | None) -> l
 @click.option(
     "--link",
     type=click.Choice(LINKS),
-    default=Options.link,
+    show_default=DEFAULT_LINK,
     help="How the device is connected, for --optimize latency.",
 )
 @click.option(

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edgeopt.budget import Budget
 from edgeopt.errors import EdgeoptError
+from edgeopt.targets.catalog import DEFAULT_TARGET, LINKS, get_target
 
 if TYPE_CHECKING:
     from edgeopt.data.preprocess import Preprocess
     from edgeopt.passes.base import Pass
 
 METHODS = ("auto", "minmax", "tuned", "finetune", "qat")
-LINKS = ("usb2", "usb3", "pcie")
 SYNTHETIC = "synthetic"
 
 # For every image input, or for each by its name.
@@ -26,7 +26,7 @@ PreprocessOption: TypeAlias = (
 
 @dataclass(frozen=True)
 class Options:
-    target: str = "edgetpu"
+    target: str = DEFAULT_TARGET
     data: Any = None  # a path, arrays, an iterable, a tf.data.Dataset, or "synthetic"
     eval_data: Any = None
     labels: Any = None  # the class names in output order, or a file of them
@@ -36,7 +36,7 @@ class Options:
     passes: str | Sequence[str | Pass] = ()
     skip_passes: str | Sequence[str] = ()
     optimize: str | None = None
-    link: str = "usb3"  # by whose predicted latency the optimizer ranks
+    link: str | None = None  # by whose latency the optimizer ranks; None for the target's default
     quantize: str = "auto"
     max_drop: float = Budget.max_drop
     min_snr: float = Budget.min_snr
@@ -59,10 +59,11 @@ class Options:
 
     def __post_init__(self) -> None:
         Budget(self.max_drop, self.min_snr)  # it checks its own limits
+        links = list(dict.fromkeys((*LINKS, *get_target(self.target).links)))
         for holds, message in (
             (self.quantize in METHODS, f"--quantize takes one of {', '.join(METHODS)}"),
             (self.optimize in (None, "latency"), "--optimize takes latency"),
-            (self.link in LINKS, f"--link takes one of {', '.join(LINKS)}"),
+            (self.link in (None, *links), f"--link takes one of {', '.join(links)}"),
             (self.balance is None or 0 <= self.balance <= 1, "--balance runs from 0 to 1"),
             (0 < self.time_budget < math.inf, "--time-budget takes seconds, more than 0"),
             (self.seed >= 0, "--seed takes a whole number, 0 or more"),

@@ -34,13 +34,12 @@ class Context:
     data: Dataset | None = None  # samples to fit on, never those that judge the result
     seed: int = 0
     reconstruct: bool = True  # False for a quick look at a lossy pass's damage, without its repair
-    link: str = "usb3"  # how the user's device is connected
+    link: str | None = None  # how the user's device is connected
 
     @property
     def timed_link(self) -> str | None:
-        """The link to predict time on: the user's, or else the target's first. None without any."""
-        links = self.target.timing.links if self.target.timing else {}
-        return self.link if self.link in links else next(iter(links), None)
+        """The link to predict time on: the user's, or else the target's, if it has any."""
+        return self.link if self.link in self.target.links else self.target.default_link
 
 
 @dataclass(frozen=True)

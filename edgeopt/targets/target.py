@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Array, Node
+from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spec import Scales
 from edgeopt.ir.ops.table import OPS, WEIGHTED
@@ -58,6 +58,7 @@ class Cache:
 
     stored: Callable[[Node], Stored]
     capacity: Callable[[Sequence[Node]], Capacity]
+    regrouped: Callable[[Value, int], Stored]  # what reshaping to so many channels stores
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ class Target:
     one_subgraph: bool = False  # once work has left the device, it does not return
 
     max_resize: int | None = None  # the longest side that one resize may yield
+    max_mean_pixels: int | None = None  # the largest map that one mean may take
+    max_lstm_features: int | None = None
+    word: int = 1  # a pixel's channels are moved in groups of this many
     lanes: int = 1  # output channels are stored and computed in groups of this many
     input_type: type[np.integer] = np.uint8
     output_type: type[np.integer] = np.uint8
@@ -137,6 +141,11 @@ class Target:
             return []
         code = self.compiler.custom_code
         return [node for node in graph.nodes if node.attrs.get("custom_code") == code]
+
+    def asks_for(self, fix: str, node: Node) -> bool:
+        """Whether the node violates a rule that this pass cures."""
+        rules = (rule for rule in self.rules if rule.applies_to(node.op))
+        return any(rule.fix(node) == fix and rule.check(node) for rule in rules)
 
     def runs_in_int8(self, node: Node) -> bool:
         """For a node of a float graph. The others stay in float, or work on plain integers."""

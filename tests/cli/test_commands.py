@@ -5,7 +5,6 @@ import pytest
 from click.testing import CliRunner
 
 from edgeopt.api.rewriting import RewriteKeywords
-from edgeopt.cli import flags
 from edgeopt.cli.main import edgeopt
 from edgeopt.demo import shapes
 from edgeopt.ir.ops.names import Op
@@ -36,7 +35,7 @@ def as_json(line, status=0):
 def test_the_flags_cover_the_api():
     offered = {flag.name for flag in edgeopt.commands["rewrite"].params}
     assert RewriteKeywords.__optional_keys__ - offered == {"metric", "loss"}
-    assert set(flags.TARGETS) == set(TARGETS)
+    assert f"[{'|'.join(TARGETS)}]" in run("rewrite --help").stdout
 
 
 def test_rewrite_prints_the_report_that_it_writes_and_progress_apart(folder):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 
 from edgeopt.ir.graph import Graph
@@ -7,10 +9,8 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded
-from edgeopt.targets.edgetpu.chip import LANES, WORD, pixels
-from edgeopt.targets.edgetpu.storage import regrouped
 from edgeopt.targets.rule import round_up
-from edgeopt.targets.target import KIB
+from edgeopt.targets.target import KIB, Target
 
 _WORTH_AN_OP = 32 * KIB
 
@@ -24,20 +24,21 @@ def align_flatten(graph: Graph, context: Context) -> Graph:
     The Edge TPU's compiler turns any other flatten into a constant matrix: 2 MiB for this one. The
     added channels get zero weights. A flatten that costs less than those would is left alone.
     """
-    return apply_rules(graph, _pad_channels)
+    return apply_rules(graph, rule(Op.FULLY_CONNECTED)(partial(_pad_channels, context.target)))
 
 
-@rule(Op.FULLY_CONNECTED)
-def _pad_channels(b: Editor, node: Node) -> Value | None:
+def _pad_channels(target: Target, b: Editor, node: Node) -> Value | None:
     x, weights = _unflattened(b, node.input), node.weights
     units, width = weights.shape
     if not has_fixed_weights(node) or not (is_real(node) or is_8_bit(x)):
         return None
     if x.size != width or node.output.rank != 2 or node.attrs.get("weights_format"):
         return None
-    missing = -x.channels % WORD
-    added = round_up(units, LANES) * pixels(x) * missing
-    if not missing or regrouped(x, width).on_chip < added + _WORTH_AN_OP:
+    missing = -x.channels % target.word
+    if not missing or target.cache is None:
+        return None
+    added = round_up(units, target.lanes) * (width // x.channels) * missing
+    if target.cache.regrouped(x, width).on_chip < added + _WORTH_AN_OP:
         return None
 
     zero = weights.quant.zero_point[0] if weights.quant else 0

@@ -1,13 +1,14 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from edgeopt.ir.builder import Builder
+from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ABSENT, Node, Quant, Value
 from edgeopt.ir.ops.names import LSTM
-from edgeopt.ir.rewrite import rule
-from edgeopt.passes.base import exact
-from edgeopt.targets.edgetpu.sizes import MAX_LSTM_FEATURES
+from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.passes.base import Context, exact
 
 # Places among the op's inputs, for the input, forget, cell and output gates.
 _WEIGHTS, _BIASES, _NORMS = range(1, 5), range(12, 16), slice(20, 24)
@@ -17,8 +18,7 @@ _ONE = 64  # in the steps of a weight that only picks
 
 
 @exact("narrow-lstm")
-@rule(LSTM)
-def narrow_lstm(b: Builder, node: Node) -> Value | None:
+def narrow_lstm(graph: Graph, context: Context) -> Graph:
     """Multiply a wide int8 LSTM's input by its weights before the op, so that it gets few features.
 
         LSTM(1,280 features, 32 units)      becomes      CONV_2D(1x1) -> LSTM(512 features)
@@ -27,11 +27,16 @@ def narrow_lstm(b: Builder, node: Node) -> Value | None:
     each is handed over as four, which cover a quarter of its range each and add up to it. That
     leaves room for 56 units. A larger LSTM needs the Keras model, which is read unrolled.
     """
+    limit = context.target.max_lstm_features
+    return apply_rules(graph, rule(LSTM)(partial(_narrow, limit))) if limit else graph
+
+
+def _narrow(limit: int, b: Builder, node: Node) -> Value | None:
     x = node.input
     gates = [(w, c) for w, c in zip(_WEIGHTS, _BIASES) if node.inputs[w] is not ABSENT]
     matrices, biases = ([node.inputs[place] for place in places] for places in zip(*gates))
     width = _WINDOWS * sum(matrix.shape[0] for matrix in matrices)
-    if not x.channels > MAX_LSTM_FEATURES >= width or not _is_plain_int8(node, matrices + biases):
+    if not x.channels > limit >= width or not _is_plain_int8(node, matrices + biases):
         return None
     sums = _sums_in_windows(b, x, matrices, biases)
     assert sums.quant

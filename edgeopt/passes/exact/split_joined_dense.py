@@ -1,19 +1,22 @@
+from functools import partial
 from itertools import accumulate, pairwise
 
 from edgeopt.ir.builder import Builder
+from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import P
-from edgeopt.ir.rewrite import rule
-from edgeopt.passes.base import exact
+from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.split_wide_dense import sum_of_parts
-from edgeopt.targets.edgetpu.sizes import wide_unaligned_join
+from edgeopt.targets.target import Target
+
+_PATTERN = P(Op.FULLY_CONNECTED, P(Op.CONCATENATION, name="join"), fused=True)
 
 
 @exact("split-joined-dense")
-@rule(P(Op.FULLY_CONNECTED, P(Op.CONCATENATION, name="join"), fused=True), shared=True)
-def split_joined_dense(b: Builder, node: Node, join: Node) -> Value | None:
+def split_joined_dense(graph: Graph, context: Context) -> Graph:
     """Give each part of a long join its own share of the dense layer behind it.
 
         CONCATENATION(34,048 features, 3 numbers) -> FULLY_CONNECTED
@@ -21,8 +24,12 @@ def split_joined_dense(b: Builder, node: Node, join: Node) -> Value | None:
 
     The compiler has failed on such a join. Without it, each part also keeps its own int8 range.
     """
+    return apply_rules(graph, rule(_PATTERN, shared=True)(partial(_split, context.target)))
+
+
+def _split(target: Target, b: Builder, node: Node, join: Node) -> Value | None:
     whole = node.weights.channels == join.output.size and join.variables == [*join.inputs]
-    if not (whole and has_real_weights(node) and wide_unaligned_join.check(join)):
+    if not (whole and has_real_weights(node) and target.asks_for(split_joined_dense.name, join)):
         return None
     edges = accumulate((part.size for part in join.inputs), initial=0)
     parts = (b.reshaped(part, (1, part.size)) for part in join.inputs)

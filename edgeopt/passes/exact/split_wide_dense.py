@@ -9,7 +9,6 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import cut
-from edgeopt.targets.edgetpu.chip import WORD
 from edgeopt.targets.rule import round_up
 
 _WIDEST_SEEN_CACHED = 6272
@@ -25,7 +24,7 @@ def split_wide_dense(graph: Graph, context: Context) -> Graph:
     The wide one is streamed on every run, however empty the cache is. It is left alone in a model
     that would overflow the cache anyway.
     """
-    cache = context.target.cache
+    cache, word = context.target.cache, context.target.word
     if cache is None:
         return graph
 
@@ -34,18 +33,18 @@ def split_wide_dense(graph: Graph, context: Context) -> Graph:
         if not has_real_weights(node) or cache.stored(node).cacheable:
             return None
         needed = sum(cache.stored(each).on_chip for each in graph.nodes if has_fixed_weights(each))
-        return _in_parts(b, node) if needed <= cache.capacity(graph.nodes).estimate else None
+        return _in_parts(b, node, word) if needed <= cache.capacity(graph.nodes).estimate else None
 
     return apply_rules(graph, split)
 
 
-def _in_parts(b: Builder, node: Node) -> Value | None:
+def _in_parts(b: Builder, node: Node, word: int) -> Value | None:
     width = node.weights.channels
     count = -(-width // _WIDEST_SEEN_CACHED)
     if count > _MOST_PARTS or node.input.size != width:
         return None
     x = b.reshaped(node.input, (1, width))
-    edges = [min(round_up(width * index // count, WORD), width) for index in range(count + 1)]
+    edges = [min(round_up(width * index // count, word), width) for index in range(count + 1)]
     return sum_of_parts(b, node, ((cut(b, x, 1, *span), span) for span in pairwise(edges)))
 
 

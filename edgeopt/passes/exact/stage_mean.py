@@ -1,3 +1,6 @@
+from functools import partial
+from math import inf
+
 import numpy as np
 
 from edgeopt.ir.builder import Builder
@@ -9,7 +12,6 @@ from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import is_global
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.targets.edgetpu.sizes import MAX_MEAN_PIXELS
 
 _WIDEST_POOL = 8
 
@@ -23,22 +25,19 @@ def stage_mean(graph: Graph, context: Context) -> Graph:
     A side that no small window divides is padded with zeros, and the result scaled to match. A
     mean over channels that are not a multiple of 4 becomes a 1x1 convolution.
     """
-    return apply_rules(graph, _over_pixels, _over_channels)
+    limit = context.target.max_mean_pixels or inf
+    over_pixels = rule((Op.MEAN, Op.AVERAGE_POOL_2D))(partial(_over_pixels, limit))
+    return apply_rules(graph, over_pixels, _over_channels)
 
 
-@rule((Op.MEAN, Op.AVERAGE_POOL_2D))
-def _over_pixels(b: Builder, node: Node) -> Value | None:
+def _over_pixels(limit: float, b: Builder, node: Node) -> Value | None:
     x, y = node.input, node.output
-    if (
-        not _averages_the_map(node)
-        or _pixels(x) <= MAX_MEAN_PIXELS
-        or not (is_real(node) or is_8_bit(x))
-    ):
+    if not _averages_the_map(node) or _pixels(x) <= limit or not (is_real(node) or is_8_bit(x)):
         return None
     growth = 1.0
-    while (pixels := _pixels(x)) > MAX_MEAN_PIXELS:
+    while (pixels := _pixels(x)) > limit:
         sides = x.shape[1:3]
-        windows = [_window(side, pixels / MAX_MEAN_PIXELS) for side in sides]
+        windows = [_window(side, pixels / limit) for side in sides]
         if any(missing := [-side % window for side, window in zip(sides, windows)]):
             x = b.pad(x, [(0, 0), (0, missing[0]), (0, missing[1]), (0, 0)])
             growth *= _pixels(x) / pixels

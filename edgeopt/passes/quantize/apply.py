@@ -24,7 +24,7 @@ _SMALLEST_RESCALE = 2**-28
 
 
 def apply(graph: Graph, plan: Plan) -> Graph:
-    """Inputs and outputs become uint8 and keep their names. Other tensors become int8.
+    """Inputs and outputs take the target's types and keep their names. The rest becomes int8.
 
     An op without an int8 kernel stays in float, between a DEQUANTIZE and a QUANTIZE.
     """
@@ -78,7 +78,8 @@ class _Quantizer:
         if not value.is_float:
             return value
         quant = self.quants[value.name]
-        fed = _as(value, np.uint8, self.scheme.pixels.get(value.name) or _unsigned(quant))
+        unsigned = self.scheme.pixels.get(value.name) or _unsigned(quant)
+        fed = _at_edge(value, self.scheme.target.input_type, unsigned)
         self.b.layer = value.name
         self.forms[value] = {quant: self.b.op(Op.QUANTIZE, fed, dtype=np.int8, quant=quant)}
         return fed
@@ -90,7 +91,7 @@ class _Quantizer:
         quant, source = next(iter(self.forms[value].items()))
         if quant is None:
             return source
-        given = _as(value, np.uint8, _unsigned(quant))
+        given = _at_edge(value, self.scheme.target.output_type, _unsigned(quant))
         if value in self.graph.inputs:
             given = replace(given, name=self.b.name(value.name))
         producer = self.graph.producer(value)
@@ -136,6 +137,10 @@ class _Quantizer:
 
 def _as(value: Value, dtype: Any, quant: Quant) -> Value:
     return Value(value.name, value.shape, np.dtype(dtype), quant)
+
+
+def _at_edge(value: Value, dtype: type[np.integer], unsigned: Quant) -> Value:
+    return _as(value, dtype, Quant.of(unsigned.scale, unsigned.zero_point[0] + np.iinfo(dtype).min))
 
 
 def _unsigned(quant: Quant) -> Quant:

@@ -3,10 +3,10 @@
 from edgeopt.ir.ops.names import Op
 from edgeopt.targets.edgetpu import limits, rejections, sizes, unseen
 from edgeopt.targets.edgetpu.capacity import capacity
-from edgeopt.targets.edgetpu.chip import LANES
+from edgeopt.targets.edgetpu.chip import LANES, WORD
 from edgeopt.targets.edgetpu.compiler import COMPILER
 from edgeopt.targets.edgetpu.ops import MAPPED
-from edgeopt.targets.edgetpu.storage import stored
+from edgeopt.targets.edgetpu.storage import regrouped, stored
 from edgeopt.targets.edgetpu.timing import TIMING
 from edgeopt.targets.target import TIDY, Cache, Target
 
@@ -46,13 +46,16 @@ EDGETPU = Target(
     rules=(*rejections.RULES, *limits.RULES, *sizes.RULES, *unseen.RULES),
     one_subgraph=True,
     max_resize=sizes.MAX_RESIZE,
+    max_mean_pixels=sizes.MAX_MEAN_PIXELS,
+    max_lstm_features=sizes.MAX_LSTM_FEATURES,
+    word=WORD,
     lanes=LANES,
     per_channel_dense=False,
     # LOG_SOFTMAX runs on the host either way, where runtime 2.5 gets its int8 form wrong.
     float_only=frozenset(
         {Op.EXP, Op.LOG, Op.ELU, Op.GELU, Op.TILE, Op.DEPTH_TO_SPACE, Op.LOG_SOFTMAX}
     ),
-    cache=Cache(stored, capacity),
+    cache=Cache(stored, capacity, regrouped),
     timing=TIMING,
     compiler=COMPILER,
 )

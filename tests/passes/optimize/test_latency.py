@@ -92,6 +92,7 @@ def test_a_target_without_timing_goes_by_multiply_adds():
 
 
 def test_a_target_without_the_link_goes_by_its_own():
-    context = with_data(wide(copies=8))
-    timing = replace(context.target.timing, links={"pcie": context.target.timing.links["pcie"]})
+    context = replace(with_data(wide(copies=8)), link="usb3")
+    links = {"pcie": context.target.links["pcie"]}
+    timing = replace(context.target.timing, links=links, default_link="pcie")
     assert replace(context, target=replace(context.target, timing=timing)).timed_link == "pcie"
