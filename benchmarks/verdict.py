@@ -136,6 +136,10 @@ def main():
     for name in args.models:
         subject = None
         for case in product(args.damages, args.samples, (True, False), range(args.seeds)):
+            damage, samples, with_labels, seed = case
+            # These fail whatever the file is like, so labels and no labels take turns.
+            if damage not in FIT and (names.index(name) + samples // 100 + seed) % 2 == with_labels:
+                continue
             if not (kept := args.work / f"{'_'.join(map(str, (name, *case)))}.json").exists():
                 subject = subject or Subject(name, args.imagenet)
                 row = dict(zip(("model", "damage", "samples", "labels", "seed"), (name, *case)))

@@ -230,9 +230,9 @@ class _Comparison:
         result = self._with_drop(result, estimate.points, estimate.interval, what)
         if near_chance:
             result = replace(result, original=self.reference.run.scores)
-            if result.verdict != "missed":
-                result = replace(result, drop=None, interval=None)
-            return result.doubted([near_chance])
+            return (
+                result if result.verdict == "missed" else replace(result, drop=None, interval=None)
+            )
         agreement = decisions.agreement()
         if agreement < rules.LEAST_AGREEMENT and not self.budget.allows(100 - agreement):
             why = (
@@ -250,9 +250,7 @@ class _Comparison:
         is_trusted = result.samples >= rules.FEWEST_TO_PASS or decisions.task.is_dense
         if result.interval and is_trusted and settled.allows(result.interval[1]):
             return
-        if not (settled if result.samples >= rules.ENOUGH_SAMPLES else self.budget).allows(
-            estimate
-        ):
+        if not rules.for_the_estimate(self.budget, result.samples).allows(estimate):
             yield Judgement(
                 "unverified",
                 f"The outputs moved by an estimated {estimate:.2f} points of {result.metric}, over "

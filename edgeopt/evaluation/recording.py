@@ -96,7 +96,12 @@ class Recording:
     @cached_property
     def doubts(self) -> list[str]:
         """Why no model could pass on these samples."""
-        return doubts_about(self.data, self.task, self.run.amounts, self.signals)
+        doubts, tally = (
+            doubts_about(self.data, self.task, self.run.amounts, self.signals),
+            self.run.tally,
+        )
+        near_chance = tally and len(self.data) and not tally.misordered() and tally.near_chance()
+        return [near_chance, *doubts] if near_chance else doubts
 
     def new_run(self) -> Run:
         return Run(self.task, self.data, self.metric)

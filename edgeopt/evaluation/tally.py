@@ -21,7 +21,9 @@ Metric = Callable[[Array | None, list[Array]], float]
 
 
 class Tally(ABC):
+    metric: str  # the name of its score
     resamples = RESAMPLES
+    has_losses = False
 
     @abstractmethod
     def add(self, answer: Any, target: Any) -> None:
@@ -38,6 +40,14 @@ class Tally(ABC):
     def interval_of_drop(self, after: Self, groups: Array) -> Interval | None:
         return bootstrap(lambda each: self.score(each) - after.score(each), groups, self.resamples)
 
+    def loss(self, outputs: list[Array], target: Array) -> float:
+        """Of one sample, smooth, from 0 to 1. Only with `has_losses`; scalings are raced by it."""
+        raise NotImplementedError
+
+    def score_if_reordered(self) -> float:
+        """With each class taken for the one that the model usually says."""
+        return self.score()
+
     def misordered(self) -> str | None:
         """A warning if the model tells the classes apart, but under other numbers."""
         return None
@@ -53,7 +63,7 @@ class MetricTally(Tally):
     resamples = 100  # each is a call of the metric
 
     def __init__(self, task: str, name: str, metric: Metric, data: Dataset) -> None:
-        self._task, self._name, self._metric, self._data = task, name, metric, data
+        self._task, self.metric, self._function, self._data = task, name, metric, data
         self._answers: list[list[Array]] = []
 
     def add(self, answer: list[Array], target: Any) -> None:
@@ -62,7 +72,7 @@ class MetricTally(Tally):
     def score(self, weights: Array | None = None) -> float:
         targets, outputs = self._targets, self._outputs
         if weights is None:
-            if not math.isfinite(score := float(self._metric(targets, outputs))):
+            if not math.isfinite(score := float(self._function(targets, outputs))):
                 raise DataError(
                     f"The metric gave {score}. It must give a number, higher for better."
                 )
@@ -70,12 +80,12 @@ class MetricTally(Tally):
         drawn = np.arange(len(weights)).repeat(weights.astype(int))
         try:
             own = None if targets is None else targets[drawn]
-            return self._metric(own, [output[drawn] for output in outputs])
+            return self._function(own, [output[drawn] for output in outputs])
         except (ValueError, ZeroDivisionError):  # a draw can lack a class that the metric needs
             return math.nan
 
     def scores(self, groups: Array) -> Scores:
-        return Scores(self._task, self._name, len(groups), self.score())
+        return Scores(self._task, self.metric, len(groups), self.score())
 
     @cached_property
     def _outputs(self) -> list[Array]:

@@ -36,6 +36,10 @@ class Judgement:
     reason: str
 
 
+def for_the_estimate(budget: Budget, labelled_samples: int) -> Budget:
+    return budget.scaled(LABELS_SETTLE) if labelled_samples >= ENOUGH_SAMPLES else budget
+
+
 def judge_drop(
     drop: float, interval: Interval | None, samples: int, budget: Budget, what: str
 ) -> Judgement:

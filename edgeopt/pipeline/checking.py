@@ -10,15 +10,16 @@ import numpy as np
 
 from edgeopt.data.dataset import Dataset
 from edgeopt.evaluation.fidelity import Fidelity, compare
-from edgeopt.evaluation.recording import Model, Recording
-from edgeopt.evaluation.verdict import Judgement
+from edgeopt.evaluation.recording import Recording
+from edgeopt.evaluation.unseen import lost_unseen_classes
+from edgeopt.evaluation.verdict import Judgement, for_the_estimate
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.options import Options
 from edgeopt.preprocessing.choice import Choice
 from edgeopt.preprocessing.folding import Folding
 from edgeopt.report.records import WITHHELD
-from edgeopt.runtime.litert import Runner
+from edgeopt.runtime.litert import Runner, Sample
 
 
 class Check:
@@ -28,30 +29,44 @@ class Check:
     def on(self, data: Dataset) -> Check:
         return Check(self._original, data, self._choice, self._options)
 
-    def of(self, file: Graph, content: bytes, by_labels: bool = True) -> Fidelity:
-        return self._compare(file, Runner(content), by_labels)
+    @property
+    def doubts(self) -> list[str]:
+        return [*self._recording.doubts, *self._choice.conflicts]
 
-    def by_turns(self, files: Sequence[Graph], halves: Sequence[Array]) -> Fidelity:
+    def of(self, file: Graph, content: bytes) -> Fidelity:
+        runner, frames = Runner(content), self._frames(file)
+        found = compare(self._recording, runner, frames, self._options.budget).doubted(self.doubts)
+        if found.verdict in WITHHELD:
+            return found
+        return found.doubted(list(lost_unseen_classes(self._recording, runner, frames)))
+
+    def by_turns(
+        self, files: Sequence[Graph], halves: Sequence[Array], found: Fidelity
+    ) -> Fidelity:
         """Each file on its own half of the samples, by the measures that need no labels."""
-        runners = list(map(Runner, files))
+        runners, budget = list(map(Runner, files)), self._options.budget
         turn = np.isin(np.arange(len(self._data)), halves[1]).astype(int)
-        return self._compare(files[0], lambda n, sample: runners[turn[n]](*sample), False)
+        if found.estimate is not None and not found.estimated:
+            budget = for_the_estimate(budget, found.samples)
+
+        def model(position: int, sample: Sample) -> list[Array]:
+            return runners[int(turn[position])](*sample)
+
+        return compare(self._recording, model, self._frames(files[0]), budget, by_labels=False)
 
     @cached_property
     def _recording(self) -> Recording:
         return Recording(self._original, self._data, self._options.metric)
 
-    def _compare(self, file: Graph, model: Runner | Model, by_labels: bool) -> Fidelity:
-        data, options = self._data, self._options
-        if not self._original.is_quantized:  # a repaired file takes what it took before
-            data = Folding(self._choice).camera_bytes(data, file)
-        found = compare(self._recording, model, data, options.budget, by_labels=by_labels)
-        return found.doubted(self._choice.conflicts)
+    def _frames(self, file: Graph) -> Dataset:
+        if self._original.is_quantized:  # a repaired file takes what it took before
+            return self._data
+        return Folding(self._choice).camera_bytes(self._data, file)
 
 
 def guarded(found: Fidelity, guard: Fidelity, how: str) -> Fidelity:
     """A second measurement can take the plain name away, and never gives it."""
     if guard.verdict not in WITHHELD or found.verdict in WITHHELD:
         return found
-    worse = found.judged(Judgement(guard.verdict, f"{how}: {guard.reason}"))
+    worse = found.judged(Judgement("unverified", f"{how}: {guard.reason}"))
     return replace(worse, estimate=guard.estimate)

@@ -80,7 +80,7 @@ class Climber:
             others = np.flatnonzero(~np.isin(calibrator.samples.indices, data.indices[half]))
             turn = calibrator.on(others) if len(others) else calibrator
             files.append(turn.setting(ladder.recipe).quantized())
-        guard = self._check.by_turns(files, turns.halves)
+        guard = self._check.by_turns(files, turns.halves, found.fidelity)
         how = "With each half of the samples checking what the other calibrated"
         return replace(found, fidelity=guarded(found.fidelity, guard, how))
 
@@ -88,7 +88,9 @@ class Climber:
         parts, turns, check = best.parts, best.parts.turns, self._check
         if turns:  # samples that train cannot check by turns
             parts = turns.apart()
-            ladder, check = self._ladder(parts), check.on(parts.test)
+            if (check := check.on(parts.test)).doubts:
+                return best
+            ladder = self._ladder(parts)
         deadline = time.monotonic() + self._options.time_budget
         for name, share in (("finetune", _FINETUNE_SHARE), ("qat", 1.0)):
             say(f"{best.method} does not pass. {best.fidelity.reason} Trying {name}.")

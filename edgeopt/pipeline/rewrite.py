@@ -251,10 +251,7 @@ def _unseen_classes(found: Fidelity, parts: Splits) -> Iterator[str]:
     if not set(unchecked) <= set(mix.classes):  # the labels are not the model's classes
         uncalibrated = unchecked
     if uncalibrated:
-        yield (
-            f"Calibration never saw {_classes(uncalibrated)}. The file may lose what its ranges "
-            "were not set on."
-        )
+        yield f"Calibration never saw {_classes(uncalibrated)}."
     elif unchecked:
         yield f"The original finds {_classes(unchecked)} in none of the samples that were checked."
 

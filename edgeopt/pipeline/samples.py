@@ -12,6 +12,7 @@ from edgeopt.data.load import open_data
 from edgeopt.data.split import Splits, split, undivided
 from edgeopt.evaluation.heads import scored_shapes
 from edgeopt.evaluation.tasks import class_amounts
+from edgeopt.evaluation.verdict import FEWEST_SAMPLES
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.quantize.synthetic import starting_images, synthesize
@@ -44,25 +45,34 @@ def gather(original: Graph, reference: Graph, options: Options, recovers: bool) 
     """`original` is canonical, and `reference` runnable. `recovers` if lossy passes will train."""
     source = starting_images(original, options.seed) if options.is_synthetic else options.data
     data = open_for(original, source, options)
-    choice = choose_preprocess(options.preprocess, original, reference, data)
-    say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
-    notes, evaluation = choice.assumptions, None
+    notes, evaluation, telling = [], None, data
     if _is_same(options.eval_data, options.data):
         notes.append(
             "--eval-data is the same as --data, so it was divided: samples that calibrated "
             "the model cannot judge it."
         )
     elif options.eval_data is not None:
-        evaluation = choice.apply(
-            open_for(original, options.eval_data, options).with_classes_of(data)
-        )
+        evaluation = open_for(original, options.eval_data, options).with_classes_of(data)
         notes += evaluation.notes
+        has_only_labels = data.kind == "unlabelled" != evaluation.kind
+        if has_only_labels and evaluation.stored_as_pixels == data.stored_as_pixels:
+            telling = evaluation
+    choice = choose_preprocess(options.preprocess, original, reference, telling)
+    say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
+    notes += choice.assumptions
+    evaluation = None if evaluation is None else choice.apply(evaluation)
     if options.is_synthetic:
         # Noise is no evidence against the scaling that was given.
-        choice = Choice(tuple(replace(each, conflict=None) for each in choice.images))
+        if telling is data:
+            choice = Choice(tuple(replace(each, conflict=None) for each in choice.images))
         images = synthesize(original, choice.apply(data), options.time_budget)
         parts = undivided(choice.apply(open_for(original, images, options)), evaluation)
         return Samples(choice, parts, notes)
+    if evaluation is None and 0 < (held_out := int(data.held_out.sum())) < FEWEST_SAMPLES:
+        data = replace(data, source=replace(data.source, held_out=None))
+        notes.append(
+            f"The {held_out} held-out samples are too few to judge by, so they joined the rest."
+        )
     trains = recovers or options.quantize in ("finetune", "qat")
     parts = split(
         choice.apply(data),

@@ -124,7 +124,7 @@ def _image(inquiry: Inquiry, found: Conclusion, conflict: str | None) -> ImageIn
 
 
 def _conflict(inquiry: Inquiry, given: Preprocess) -> str | None:
-    if not (rival := inquiry.better_than(given, heeding_frozen=False)):
+    if not (rival := inquiry.better_than(given, on_any_sign=False)):
         return None
     return (
         f"--preprocess {given} was given, but the model seems to have been trained on "
@@ -178,12 +178,12 @@ def _for_arrays(
 
 
 def _as_they_stand(inquiry: Inquiry, scaling: Preprocess, proof: str | None) -> ImageInput:
-    if rival := inquiry.better_than(scaling, heeding_frozen=True):
+    if rival := inquiry.better_than(scaling, on_any_sign=True):
         raise DataError(
             f"Float arrays are model input as they stand. Those for {inquiry.value.name!r} look "
             f"like pixels under {scaling}, but the model seems to have been trained on "
-            f"{rival.preprocess}. {rival.reason} Scale them, or give the pixels as uint8. If they "
-            f"are right, pass --preprocess={scaling}."
+            f"{rival.preprocess}. {rival.reason} Scale them, or give the pixels as uint8. To have "
+            f"them taken as they are all the same, pass --preprocess={scaling}."
         )
     if not proof and inquiry.built_for and inquiry.built_for.preprocess == scaling:
         proof = inquiry.built_for.reason.rstrip(".") + ". The float arrays fit that"

@@ -21,6 +21,7 @@ from edgeopt.preprocessing.race import Race, race
 CLOSE = 0.35  # it was trained on such images, scaled this way
 PLAUSIBLE = 1.0  # perhaps with the statistics of the images that it was pretrained on
 CLEAR_RATIO = 2.0
+NEARBY_SHIFT, NEARBY_FACTOR = 32.0, 1.6  # from a scaling to its neighbours; the shift is in levels
 PIXEL_FACTOR = 1 / 20  # a model that shrinks its input this much expects 0..255
 
 
@@ -69,10 +70,16 @@ class Inquiry:
             found = Conclusion(winner, f"It gives the best {result.scores}.")
         else:
             raise self._unclear(result)
+        is_vouched_for = sure and _same_scaling(sure.preprocess, found.preprocess)
+        if not is_vouched_for:
+            self._refuse_if_only_nearest(found.preprocess)
         return replace(found, assumption=self._assumed_order(found.preprocess, result))
 
-    def better_than(self, own: Preprocess, heeding_frozen: bool) -> Conclusion | None:
-        """A scaling that the evidence clearly prefers to this one."""
+    def better_than(self, own: Preprocess, on_any_sign: bool) -> Conclusion | None:
+        """A scaling that the evidence clearly prefers to this one.
+
+        Against what the user said, only labels and statistics that were not frozen are heard.
+        """
         if self.of_file or self.layout.channels not in (1, 3):
             return None
         result = self._race(own)
@@ -81,8 +88,12 @@ class Inquiry:
             if not result.trials[best].beats(result.trials[own]):
                 return None
             return Conclusion(best, f"It gives the best {result.scores}.")
-        limit = PLAUSIBLE if heeding_frozen else CLOSE
-        is_heard = self._statistics and (heeding_frozen or self._has_own_statistics)
+        limit = PLAUSIBLE if on_any_sign else CLOSE
+        fits = self._has_own_statistics and self._distance(own) <= CLOSE
+        built_for = self.built_for if on_any_sign and not fits else None
+        if built_for and not _same_scaling(built_for.preprocess, own):
+            return built_for
+        is_heard = self._statistics and (on_any_sign or self._has_own_statistics)
         if not is_heard or self._distance(own) <= limit or not (match := self._match(limit)):
             return None
         return (
@@ -148,6 +159,20 @@ class Inquiry:
         if len(set(entrants)) == 1:
             return Race({}, [])
         return race(self._runnable, self._data, self.prepared, entrants, favourite)
+
+    def _refuse_if_only_nearest(self, best: Preprocess) -> None:
+        """The best of the usual scalings is not the model's, if one beside it does better still."""
+        mean, std = np.array(best.mean), np.array(best.std)
+        nearby = [(mean + shift, std) for shift in (-NEARBY_SHIFT, NEARBY_SHIFT)]
+        nearby += [(mean, std * factor) for factor in (NEARBY_FACTOR, 1 / NEARBY_FACTOR)]
+        others = [replace(best, mean=(*m.tolist(),), std=(*s.tolist(),)) for m, s in nearby]
+        result = race(self._runnable, self._data, self.prepared, [best, *others], best)
+        if result.left and result.trials[result.left[0]].beats(result.trials[best]):
+            raise DataError(
+                f"The model's input {self.value.name!r} seems to have been scaled in none of the "
+                f"usual ways: the nearest is {best}, but the model's {result.scores}. Pass the "
+                "scaling that it was trained with as --preprocess mean=M,std=S."
+            )
 
     def _winner(self, result: Race[Preprocess]) -> Preprocess | None:
         """The one scaling that is left, in its usual order of channels unless the other leads."""

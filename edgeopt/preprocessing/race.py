@@ -1,17 +1,19 @@
-"""What the labels say about a scaling: each is tried, and those that are clearly worse drop out."""
+"""What the labels say of a scaling: each is tried, and those that are clearly worse drop out."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from edgeopt.data.dataset import Dataset
+from edgeopt.evaluation.tally import Tally
 from edgeopt.evaluation.tasks import find_task
-from edgeopt.evaluation.tasks.deciding import Counts, Deciding
+from edgeopt.evaluation.tasks.base import Task
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.runtime.litert import Runner
@@ -19,51 +21,58 @@ from edgeopt.runtime.litert import Runner
 T = TypeVar("T", bound=Hashable)
 
 # How many samples have been seen after each round. A mask says as much as several labels.
-_ROUNDS = {"labels": (8, 16, 32, 64, 128, 256), "masks": (6, 12, 24, 48)}
+_ROUNDS, _ROUNDS_OF_MASKS = (8, 16, 32, 64, 128, 256), (6, 12, 24, 48)
+_SPARED_ROUNDS = (
+    3  # the favourite is not to drop out by bad luck, and its classes may be in disorder
+)
+_MASKS_SEARCHED = 500  # for some that hold anything
 _CLEAR_T, _LEANING_T = 3.0, 2.0
 # In loss. A smaller gap only shows which scaling makes the model bolder.
 _CLEAR_GAP = 0.025
-# A ReLU network fed 255 times too much is often still right, but absurdly sure.
-_ABSURD, _MOSTLY = 1e-30, 0.75
+_AS_GOOD = 5.0  # points
+# A ReLU network fed 255 times too much is often still right, but absurdly sure, on this share.
+_MOSTLY = 0.75
 
 
-@dataclass
+class _Classes(NamedTuple):
+    labels: Array  # of the samples that are raced on
+    sizes: Array  # in all the data
+
+
 class ScalingTrial:
     """One scaling's results on labelled samples."""
 
-    tally: Counts
-    losses: list[float] = field(default_factory=list)
-    saturated: list[bool] = field(default_factory=list)
-
-    @property
-    def score(self) -> float:
-        return self.tally.score()
+    def __init__(self, task: Task, tally: Tally, classes: _Classes) -> None:
+        self._task, self.tally, self._classes = task, tally, classes
+        self.losses, self._absurd = list[float](), list[bool]()
 
     @property
     def is_sane(self) -> bool:
-        return bool(np.mean(self.saturated) < _MOSTLY)
+        return bool(np.mean(self._absurd) < _MOSTLY)
+
+    def add(self, outputs: list[Array], target: Array) -> None:
+        outputs = list(map(np.nan_to_num, outputs))
+        self.tally.add(self._task.answer(outputs), target)
+        self.losses.append(self.tally.loss(outputs, target))
+        self._absurd.append(self._task.is_absurdly_sure(outputs))
 
     def beats(self, other: ScalingTrial, t: float = _CLEAR_T) -> bool:
-        gap, error, _ = self._lead(other)
-        return gap > max(_CLEAR_GAP, t * error)
+        """By its loss, and with a score that is no lower however the classes are weighed."""
+        gap, error, count = self._lead(other)
+        pairs = zip(self._scores(count), other._scores(count))
+        return gap > max(_CLEAR_GAP, t * error) and all(ours >= theirs for ours, theirs in pairs)
 
     def may_beat(self, other: ScalingTrial) -> bool:
         """One more sample could always go wholly its way."""
         gap, error, count = self._lead(other)
         return gap + _LEANING_T * error + 1 / count > _CLEAR_GAP
 
-    def add(self, outputs: list[Array], target: Array) -> None:
-        task, head = self.tally.task, self.tally.head
-        outputs = list(map(np.nan_to_num, outputs))
-        self.tally.add(task.answer(outputs), target)
-        p = head.probabilities(task.rows(outputs))
-        if head.exclusive:
-            p, truth = p * (target.ravel() >= 0), target.ravel() == np.arange(head.classes)[:, None]
-        else:
-            truth = head.rows(target).T > 0.5
-        self.losses.append(task.loss(p, truth))
-        can_saturate = head.exclusive and not head.layout and head.form != "indices"
-        self.saturated.append(can_saturate and bool(np.sort(p[:, 0])[-2] < _ABSURD))
+    def _scores(self, count: int) -> list[float]:
+        """On the first samples: with every class counting alike, and in the data's own mix."""
+        labels, sizes = self._classes.labels[:count], self._classes.sizes
+        level = 1 / np.bincount(labels)[labels]
+        later = (0, len(self.losses) - count)
+        return [self.tally.score(np.pad(each, later)) for each in (level, level * sizes[labels])]
 
     def _lead(self, other: ScalingTrial) -> tuple[float, float, int]:
         gaps = np.array([theirs - ours for ours, theirs in zip(self.losses, other.losses)])
@@ -74,7 +83,7 @@ class ScalingTrial:
 @dataclass(frozen=True)
 class Race(Generic[T]):
     trials: dict[T, ScalingTrial]  # empty without labels that suit the model
-    left: list[T]  # the best first; empty if even that does no better than chance
+    left: list[T]  # the best first; empty if the labels cannot be trusted
 
     def leaning_away_from(self, favourite: T) -> bool:
         """A rival does better, though not clearly enough to win."""
@@ -83,9 +92,10 @@ class Race(Generic[T]):
 
     @property
     def scores(self) -> str:
-        ranked = sorted(self.trials.items(), key=lambda entry: -entry[1].score)[:5]
-        listed = ", ".join(f"{trial.score:.0f}% for {each}" for each, trial in ranked)
-        return f"{ranked[0][1].tally.task.metric} on a few labelled samples: {listed}"
+        tallies = {each: trial.tally for each, trial in self.trials.items()}
+        ranked = sorted(tallies, key=lambda each: -tallies[each].score())[:5]
+        listed = ", ".join(f"{tallies[each].score():.0f}% for {each}" for each in ranked)
+        return f"{tallies[ranked[0]].metric} on a few labelled samples: {listed}"
 
 
 def race(
@@ -98,25 +108,44 @@ def race(
     """On ever more samples. The favourite's rivals also drop out once they cannot beat it."""
     if data.kind == "unlabelled":
         return Race({}, [])
-    rounds = _ROUNDS.get(data.kind, _ROUNDS["labels"])
-    samples = data.subset(np.random.default_rng(0).permutation(len(data))[: rounds[-1]])
-    runner = Runner(graph)
+    rounds = _ROUNDS_OF_MASKS if data.kind == "masks" else _ROUNDS
+    runner, (samples, classes) = Runner(graph), _telling_samples(data, rounds[-1])
     task = find_task(graph, runner, prepared(samples[:4], favourite or entrants[0]))
-    if not isinstance(task, Deciding) or not task.labelled:
-        return Race({}, [])
-    trials = {each: ScalingTrial(task.counts()) for each in entrants}
+    tallies = ((each, task.tally(samples)) for each in entrants)
+    trials = {e: ScalingTrial(task, t, classes) for e, t in tallies if t and t.has_losses}
     left = list(trials)
-    for start, stop in zip((0, *rounds), rounds):
+    for number, (start, stop) in enumerate(zip((0, *rounds), rounds)):
+        if not left or (len(left) == 1 and number > 1):
+            break
         for each in left:
             view = prepared(samples[start:stop], each)
             for position, outputs in enumerate(runner.map(view)):
                 trials[each].add(outputs, np.asarray(view.target(position)))
         left.sort(key=lambda each: float(np.mean(trials[each].losses)))
-        spared = favourite if stop < rounds[2] and stop < len(samples) else None  # from bad luck
+        spared = favourite if number < _SPARED_ROUNDS and stop < len(samples) else None
         left = [each for each in left if each == spared or not trials[left[0]].beats(trials[each])]
         if favourite in left and favourite is not None:
             left = [e for e in left if e == favourite or trials[e].may_beat(trials[favourite])]
-        if len(left) == 1 and start:
-            break
     left = [each for each in left if trials[each].is_sane] or left
-    return Race(trials, [] if trials[left[0]].tally.near_chance() else left)
+    if not left or trials[left[0]].tally.near_chance():
+        return Race(trials, [])
+    if favourite is not None and (own := trials[favourite].tally).misordered():
+        # Then a wrong scaling may fit the labels better, though not as well as their order would.
+        is_explained = trials[left[0]].tally.score() >= own.score_if_reordered() - _AS_GOOD
+        return Race(trials, left if is_explained else [])
+    return Race(trials, left)
+
+
+def _telling_samples(data: Dataset, count: int) -> tuple[Dataset, _Classes]:
+    """Each class in turn, or masks that hold something: on the rest, silence would win."""
+    order = np.random.default_rng(0).permutation(len(data))
+    if data.kind == "masks":
+        filled = (n for n in order[:_MASKS_SEARCHED] if np.asarray(data.target(n)).max() > 0)
+        order = np.array(list(islice(filled, count)) or order)
+    if data.labels is None:
+        return data.subset(order[:count]), _Classes(np.zeros(count, int), np.ones(1))
+    labels, sizes = data.labels[order], np.bincount(data.labels)
+    turns = np.empty(len(order), int)
+    turns[labels.argsort(kind="stable")] = np.concatenate([np.arange(size) for size in sizes])
+    chosen = turns.argsort(kind="stable")[:count]
+    return data.subset(order[chosen]), _Classes(labels[chosen], sizes)

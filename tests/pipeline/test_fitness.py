@@ -121,7 +121,7 @@ def test_a_file_that_is_good_only_on_its_own_calibration_samples_is_caught_by_tu
         ).report["accuracy"]["verdict"]
         == "passed"
     )
-    assert result.verdict == "missed" and "each half" in result.report["reason"]
+    assert result.verdict == "unverified" and "each half" in result.report["reason"]
 
 
 @pytest.mark.parametrize("count", [150, 900])
@@ -151,3 +151,39 @@ def test_a_file_that_the_compiler_would_refuse_does_not_get_the_plain_name(tmp_p
     refused, on_cpu = (rewritten(draw(60)[0], graph, target=each) for each in ("edgetpu", "cpu"))
     assert (refused.verdict, refused.withheld, on_cpu.withheld) == ("passed", True, False)
     assert refused.save(tmp_path)[0].name == "model_int8.rejected.tflite"
+
+
+def by_brightness(weights, bias, last=Op.SOFTMAX):
+    b = Builder()
+    mean = b.mean(b.conv(b.input((1, 8, 8, 1)), np.ones((1, 1, 1, 1))), (1, 2))
+    return b.graph(b.op(last, b.dense(mean, weights, bias)))
+
+
+def test_a_class_that_no_sample_shows_and_the_file_has_lost_is_not_verified(rng):
+    graph = by_brightness([[-40], [0], [40]], [8, 0, -20])
+
+    def frames(levels):
+        noise = rng.integers(-20, 21, (300, 8, 8, 1))
+        return (np.resize(levels, 300)[:, None, None, None] + noise).astype(np.uint8)
+
+    lacking, whole = (rewritten(frames(each), graph) for each in ([25, 80], [25, 80, 220]))
+    assert not (outputs(lacking.tflite, frames([220])).argmax(axis=1) == 2).any()
+    assert lacking.verdict == "unverified" and "class '2'" in lacking.report["reason"]
+    assert whole.verdict == "passed"
+
+
+def test_a_held_out_part_that_is_too_small_joins_the_rest(tmp_path):
+    (x, y), (x_val, y_val) = draw(120), draw(30, seed=1)
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_val=x_val, y_val=y_val)
+    result = rewritten(tmp_path / "d.npz")
+    assert (result.verdict, result.report["accuracy"]["samples"]) == ("inconclusive", 150)
+
+
+def test_an_original_near_chance_is_not_verified_by_a_users_metric_either(rng):
+    pixels, labels = draw(300)
+    result = rewritten((pixels, rng.permutation(labels)), metric=lambda *_: 50.0)
+    assert result.verdict == "unverified" and "near chance" in result.report["reason"]
+
+
+def test_nothing_trains_where_half_of_the_data_could_not_judge_it():
+    assert rungs(rewritten(draw(40)[0], max_drop=0)) == ["tuned"]

@@ -147,3 +147,74 @@ def test_the_check_feeds_bytes_and_so_catches_a_file_with_the_wrong_input_scale(
     monkeypatch.setattr("edgeopt.preprocessing.folding.pixel_scale", lambda _: wrong)
     result = edgeopt.rewrite(classifier("0..1"), PIXELS, preprocess="0..1", quantize="minmax")
     assert accuracy(result) < 80 and result.verdict == "missed"
+
+
+def grey(b, pixels):
+    x = b.conv(b.input((1, *pixels.shape[1:])), np.ones((1, 1, 1, 1)))
+    mean, variance = np.array([[pixels.mean() / 255], [(pixels / 255).var()]])
+    return b.op(Op.BATCH_NORM, x, np.sqrt(variance + 1e-3), mean, mean, variance)
+
+
+def test_a_scaling_that_silences_a_segmenter_does_not_win_on_empty_masks(rng):
+    masks = np.zeros((200, 16, 16), int)
+    masks[::4, 4:8, 4:8] = 1
+    pixels = rng.integers(40, 90, (200, 16, 16, 1)) + masks[..., None] * rng.integers(
+        80, 160, (200, 1, 1, 1)
+    )
+    b = Builder()
+    graph = b.graph(b.op(Op.LOGISTIC, b.conv(grey(b, pixels), [[[[25]]]], [-25 * 105 / 255])))
+    result = edgeopt.rewrite(graph, (pixels.astype(np.uint8), masks))
+    assert (result.report["preprocessing"]["option"], result.verdict) == ("0..1", "passed")
+
+
+def test_a_scaling_that_silences_a_screening_model_does_not_win_on_accuracy(rng):
+    labels = (np.arange(300) < 30).astype(int)
+    levels = np.where(labels, 170, 95) + rng.normal(0, 24, 300)
+    pixels = (levels[:, None, None, None] + rng.integers(-30, 31, (300, 8, 8, 1))).clip(0, 255)
+    b = Builder()
+    mean = b.mean(grey(b, pixels), (1, 2))
+    graph = b.graph(b.op(Op.LOGISTIC, b.dense(mean, [[40]], [-40 * 110 / 255])))
+    result = edgeopt.rewrite(graph, (pixels.astype(np.uint8), labels), quantize="tuned", max_drop=5)
+    assert result.report["preprocessing"]["option"] == "0..1" and not result.withheld
+
+
+@pytest.mark.parametrize("order", [[1, 0, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [3, 1, 2, 0]])
+def test_classes_in_another_order_do_not_make_a_wrong_scaling_win(order):
+    result = edgeopt.rewrite(classifier("-1..1", "-1..1"), (PIXELS, np.array(order)[LABELS]))
+    assert accuracy(result) == 100 and "another order" in result.report["accuracy"]["warnings"][0]
+
+
+def test_the_nearest_usual_scaling_is_not_baked_in_for_one_that_is_none():
+    scaled = SCALINGS["halves and quarters"]
+    for graph in (classifier(scaled), classifier("mean=80,std=127.5", "mean=80,std=127.5")):
+        try:
+            result = edgeopt.rewrite(graph, (PIXELS, LABELS))
+        except edgeopt.DataError as error:
+            assert "--preprocess" in str(error)
+        else:
+            assert accuracy(result) == 100
+
+
+def test_labels_are_heard_though_only_the_evaluation_data_has_them():
+    assert accuracy(edgeopt.rewrite(tuned_on_blue_first(), PIXELS, eval_data=draw(200, 3))) == 100
+
+
+def redness(rescale=None):
+    b = Builder()
+    x = b.input((1, 8, 8, 3))
+    return b.graph(b.dense(b.mean(b.mul(x, rescale) if rescale else x, (1, 2)), [[255, 0, 0]]))
+
+
+def test_a_regressors_targets_are_labels_too():
+    blue = PIXELS[..., 2].mean(axis=(1, 2)) + 0.01
+    result = edgeopt.rewrite(redness(rescale=1 / 255), (PIXELS, blue))
+    assert np.abs(outputs(result.tflite, PIXELS)[:, 0] - blue).mean() < 1
+    with pytest.raises(edgeopt.DataError, match=r"trained on 0\.\.1"):
+        edgeopt.rewrite(redness(), (PIXELS.astype(np.float32), PIXELS[..., 0].mean(axis=(1, 2))))
+    result = edgeopt.rewrite(redness(), (PIXELS, blue + 1000), preprocess="0..1")
+    assert result.verdict == "unverified" and "no nearer" in result.report["reason"]
+
+
+def test_scaled_arrays_for_a_model_that_rescales_itself_stop_the_run():
+    with pytest.raises(edgeopt.DataError, match="rescales its input itself"):
+        edgeopt.rewrite(redness(rescale=1 / 255), PIXELS / 255)

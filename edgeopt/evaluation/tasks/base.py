@@ -10,10 +10,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from edgeopt.data.dataset import Dataset
+from edgeopt.data.source import spread
 from edgeopt.evaluation.heads import Probe
 from edgeopt.evaluation.scores import Scores
 from edgeopt.evaluation.tally import Tally
 from edgeopt.ir.node import Array
+
+_TARGETS_PROBED, _MOST_UNITS = 64, 256  # a larger output is one quantity
 
 RATES = {"precision": "Precision", "recall": "Recall", "specificity": "Specificity", "f1": "F1"}
 
@@ -36,6 +39,7 @@ class Task:
     metric: ClassVar[str] = "signal-to-noise"
     view: ClassVar[TaskView] = TaskView()
 
+    labelled: bool = False  # the targets can score it
     class_names: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     scores: frozenset[int] = frozenset()  # the outputs that the host puts through a sigmoid
@@ -43,7 +47,10 @@ class Task:
     @classmethod
     def find(cls, probe: Probe) -> Self | None:
         """The task, if it suits this model and data."""
-        return cls(warnings=() if probe.data.task else probe.reading.warnings)
+        data, size = probe.data, probe.graph.outputs[0].size
+        first = np.asarray(data.target(0)) if data.kind == "values" else np.zeros(0)
+        labelled = first.size == size and first.dtype.kind in "biuf"
+        return cls(labelled=labelled, warnings=() if data.task else probe.reading.warnings)
 
     def answer(self, outputs: list[Array]) -> Any:
         """What the model says of one sample. It is called on the worker threads."""
@@ -51,7 +58,10 @@ class Task:
 
     def tally(self, data: Dataset) -> Tally | None:
         """A new one to count answers in, if the data's targets can score them."""
-        return _MeanError(self) if data.kind == "values" else None
+        return _MeanError(self, data) if self.labelled else None
+
+    def is_absurdly_sure(self, outputs: list[Array]) -> bool:
+        return False
 
     def amounts(self, answer: Any) -> Array:
         """How much of each of `class_names` it holds. Samples are balanced by this."""
@@ -69,19 +79,43 @@ class Task:
 
 
 class _MeanError(Tally):
-    """A regressor's, in its own units. No budget in points could apply to it."""
+    """A regressor's. No budget in points applies to it, but it shows one that is fed wrongly."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._errors = task, list[float]()
+    metric, has_losses = "gain over guessing the mean", True
 
-    def add(self, answer: list[Array], target: Array | None) -> None:
-        if target is not None and target.size == answer[0].size and target.dtype.kind in "biuf":
+    def __init__(self, task: Task, data: Dataset) -> None:
+        self._task, self._errors, self._losses = task, list[float](), list[float]()
+        some = (np.ravel(data.targets[n]) for n in spread(len(data), _TARGETS_PROBED))
+        targets = np.array([each for each in some if each.size == np.size(data.targets[0])], float)
+        self._guessing = np.abs(targets - targets.mean(axis=0)).mean(axis=0)  # each unit's error
+        if len(self._guessing) > _MOST_UNITS:
+            self._guessing[:] = self._guessing.mean()
+
+    def add(self, answer: list[Array], target: Array) -> None:
+        if target.size == answer[0].size:
             self._errors.append(float(np.abs(answer[0].ravel() - target.ravel()).mean()))
+        self._losses.append(self.loss(answer, target))
+
+    def loss(self, outputs: list[Array], target: Array) -> float:
+        """Guessing the mean loses a quarter."""
+        varies = self._guessing > 0
+        if target.size != outputs[0].size or not varies.any():
+            return 0.0
+        errors = np.abs(outputs[0].ravel() - target.ravel())[varies] / self._guessing[varies]
+        return float(np.nan_to_num(errors / 4).clip(0, 1).mean())
 
     def score(self, weights: Array | None = None) -> float:
-        return math.nan
+        return 100 * (1 - 4 * float(np.average(self._losses, weights=weights)))
 
     def scores(self, groups: Array) -> Scores:
-        error = float(np.mean(self._errors)) if self._errors else math.nan
+        error = float(np.mean(self._errors))
         known = error if math.isfinite(error) else None
         return Scores(self._task.name, self._task.metric, len(groups), mean_absolute_error=known)
+
+    def near_chance(self) -> str | None:
+        if self.score() > 0:
+            return None
+        return (
+            "The model is no nearer to the targets than their mean is. Check --preprocess. If the "
+            "targets are in other units than its outputs, leave them out."
+        )

@@ -13,6 +13,8 @@ from edgeopt.evaluation.tasks.base import TaskView
 from edgeopt.evaluation.tasks.deciding import Counts, Deciding
 from edgeopt.ir.node import Array
 
+_ABSURD = 1e-30  # no training leaves a second answer so improbable
+
 
 class Classes(Deciding):
     name, metric, view = "classes", "accuracy", TaskView(telling="recall")
@@ -29,6 +31,10 @@ class Classes(Deciding):
 
     def loss(self, p: Array, truth: Array) -> float:
         return float(np.square(p - truth).sum() / 2)
+
+    def is_absurdly_sure(self, outputs: list[Array]) -> bool:
+        runner_up = np.sort(self.head.probabilities(self.rows(outputs))[:, 0])[-2]
+        return self.head.form != "indices" and bool(runner_up < _ABSURD)
 
 
 class _Answers(Counts):

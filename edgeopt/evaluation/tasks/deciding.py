@@ -31,7 +31,6 @@ class Deciding(Task, ABC):
     is_dense: ClassVar[bool] = False
 
     head: Head
-    labelled: bool  # the targets can score it
 
     @classmethod
     def find(cls, probe: Probe) -> Self | None:
@@ -78,8 +77,10 @@ class Deciding(Task, ABC):
 class Counts(Tally):
     """Right, predicted and true places of each class, and the metrics that follow from them."""
 
+    has_losses = True
+
     def __init__(self, task: Deciding) -> None:
-        self.task, self.head, self.places = task, task.head, 0
+        self.task, self.head, self.metric, self.places = task, task.head, task.metric, 0
         self.confusion = np.zeros((self.head.classes if self.head.exclusive else 0,) * 2, np.int64)
 
     @property
@@ -136,6 +137,16 @@ class Counts(Tally):
             worst_class=worst.name if worst else None,
             classes=classes,
         )
+
+    def loss(self, outputs: list[Array], target: Array) -> float:
+        head, p = self.head, self.head.probabilities(self.task.rows(outputs))
+        if not head.exclusive:
+            return self.task.loss(p, head.rows(target).T > 0.5)
+        true = target.ravel()
+        return self.task.loss(p * (true >= 0), true == np.arange(head.classes)[:, None])
+
+    def score_if_reordered(self) -> float:
+        return 100 * float(self.confusion.max(axis=1).sum() / self.places)
 
     def never_found(self) -> Array:
         """By class: whether the labels hold it, and the model never says so."""
