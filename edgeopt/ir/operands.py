@@ -1,4 +1,4 @@
-"""Questions and small edits that several exact passes share."""
+"""Questions and small edits that several passes share."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import FLOAT, Array, Node, Quant, Value
+from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import OPS, WEIGHTED
 
 # A convolution that only picks channels has their number squared in weights.
@@ -68,6 +69,17 @@ def scaled_outputs(node: Node, scale: Array) -> Array:
     shape = [1] * node.weights.rank
     shape[OPS[node.op].weight_axis or 0] = -1
     return np.asarray(node.weights.array * scale.astype(FLOAT).reshape(shape))
+
+
+def along_inputs(node: Node, numbers: Array) -> Array:
+    """A number for each input channel, shaped to broadcast over the weights that read it."""
+    width = node.weights.channels
+    if node.op == Op.DEPTHWISE_CONV_2D:
+        return np.repeat(numbers, width // len(numbers))
+    if node.op == Op.CONV_2D and width < len(numbers):
+        by_group = numbers.reshape(-1, 1, 1, width)
+        return np.repeat(by_group, node.output.channels // len(by_group), axis=0)
+    return np.resize(numbers, width)  # a dense layer may flatten its input
 
 
 def constant_like(b: Builder, x: Value, numbers: Any) -> Value:

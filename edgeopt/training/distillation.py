@@ -9,7 +9,8 @@ from edgeopt.ir.ops.names import JOINS, RESHAPES, Op
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, TrainingStep
 
-TEMPERATURE = 4.0
+TEMPERATURE = 4.0  # softens the probabilities, so that the unlikely classes teach too
+_VARIANCE_FLOOR = 1e-3  # of the mean square, for a value that is nearly constant
 _GATHERING = {Op.ADD, Op.MEAN, *JOINS, *RESHAPES}
 
 
@@ -47,7 +48,8 @@ def relative_error(ours: Tensor, theirs: Tensor) -> Tensor:
     """The mean squared error, as a share of the teacher's variance."""
     tf = tensorflow()
     error = tf.reduce_mean(tf.math.squared_difference(ours, theirs))
-    return error / (tf.math.reduce_variance(theirs) + 1e-3 * tf.reduce_mean(theirs**2) + 1e-12)
+    floor = _VARIANCE_FLOOR * tf.reduce_mean(theirs**2)
+    return error / (tf.math.reduce_variance(theirs) + floor + 1e-12)
 
 
 def ends(graph: Graph) -> dict[str, str | None]:

@@ -15,7 +15,7 @@ from edgeopt.ir.ops.table import OPS
 
 Tensor = Any
 
-_FAST_WIDTH = 3
+_FAST_WIDTH = 3  # of a depthwise kernel, for oneDNN's gradient
 
 
 def _as_stored(node: Node, value: Value) -> Tensor:

@@ -20,8 +20,8 @@ from edgeopt.training.executor import Tensor, execute
 from edgeopt.training.hooks import Hook, TrainingStep, exported
 from edgeopt.training.state import TrainingState
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-10
-_WARM_UP_STEPS = 15
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-10  # Adam's, with a memory that suits short runs
+_WARM_UP_STEPS = 15  # its first steps rest on too few gradients
 
 
 @dataclass(frozen=True)

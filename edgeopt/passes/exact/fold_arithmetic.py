@@ -6,6 +6,7 @@ from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Array, Node, Value
 from edgeopt.ir.operands import (
+    along_inputs,
     bias_of,
     constant_last,
     has_real_weights,
@@ -14,7 +15,7 @@ from edgeopt.ir.operands import (
     with_parameters,
 )
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.ops.spatial import groups, kernel
+from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import Editor, apply_rules, rule
@@ -81,18 +82,10 @@ def _into_next(b: Editor, node: Node) -> Value | None:
 
 def _times_inputs(node: Node, numbers: Array, is_shift: bool) -> Array | None:
     """Each weight times the number of the input channel that it reads."""
-    if is_shift and _pads(node):
+    in_step = node.op != Op.FULLY_CONNECTED or node.weights.channels % len(numbers) == 0
+    if not in_step or (is_shift and _pads(node)):
         return None
-    weights = node.weights
-    if node.op == Op.DEPTHWISE_CONV_2D:
-        spread = np.repeat(numbers, weights.channels // len(numbers))
-    elif node.op == Op.CONV_2D and (count := groups(node)) > 1:
-        spread = np.repeat(numbers.reshape(count, 1, 1, -1), weights.shape[0] // count, axis=0)
-    elif weights.channels % len(numbers) == 0:  # a dense layer may flatten its input
-        spread = np.tile(numbers, weights.channels // len(numbers))
-    else:
-        return None
-    return np.asarray(weights.array * spread)
+    return np.asarray(node.weights.array * along_inputs(node, numbers))
 
 
 def _pads(node: Node) -> bool:

@@ -24,8 +24,10 @@ from edgeopt.passes.recovery.observation import fitting_samples, observe, peaks
 from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.passes.rescaling import rescaled
 
-_CEILING = 6.0
-_KNOTS = 16
+_CEILING = 6.0  # of ReLU6
+_KNOTS = 16  # quantiles at which a channel's ReLU may bend, closer together towards the ends
+_ROWS = 2048  # pixels to fit on; each knot takes two passes over them
+_RIDGE = 1e-3  # keeps the slope finite where the ReLU is almost never open
 # A fit to the bulk of a channel can miss its rare, telling peaks, so it has to win by this much.
 _MARGIN = 5.0
 
@@ -79,7 +81,7 @@ def swap_for_relu6(
         return _replaced(graph, activations, lambda b, activation: b.op(Op.RELU6, activation.x))
     samples = fitting_samples(graph, context)
     seen = observe(
-        graph, {v: 2048 for each in activations.values() for v in (each.x, each.y)}, samples
+        graph, {v: _ROWS for each in activations.values() for v in (each.x, each.y)}, samples
     )
 
     def hinge(b: Builder, activation: ActivationSubgraph) -> Value:
@@ -175,7 +177,7 @@ def _fit(x: Array, y: Array, signed: bool, shifted: bool) -> tuple[Array, ...]:
             hinge = np.maximum(direction * (x - knot), 0)
             mean = hinge.mean(0) * shifted
             overlap = np.einsum("rc,rc->c", hinge, y)
-            slope = overlap / (np.einsum("rc,rc->c", hinge, hinge) - len(x) * mean**2 + 1e-3)
+            slope = overlap / (np.einsum("rc,rc->c", hinge, hinge) - len(x) * mean**2 + _RIDGE)
             slope = slope if signed else np.maximum(slope, 0)
             scale, sign = direction * np.abs(slope), np.where(slope < 0, -1.0, 1.0)
             candidates.append((slope * overlap, scale, -scale * knot, sign, y_mean - slope * mean))

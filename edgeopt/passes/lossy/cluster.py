@@ -10,13 +10,14 @@ from edgeopt.ir.node import Array, Node
 from edgeopt.ir.operands import has_real_weights
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.lossy.matches import Layers, chosen, require_whole
-from edgeopt.passes.recovery.folding import fold
+from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import Projection, reconstruct
 from edgeopt.passes.recovery.structure import STEPS, marked
 from edgeopt.passes.recovery.windows import as_matrices
 
-_ROUNDS, _FITTED_WEIGHTS = 4, 20_000
-_NEGLIGIBLE = 1e-4
+_ROUNDS = 4  # of Lloyd's algorithm, inside as many of fitting the scales
+_FITTED_WEIGHTS = 20_000  # a sample this large places a few centroids as well as all weights do
+_NEGLIGIBLE = 1e-4  # of a typical filter's largest effect: such a weight becomes zero
 
 
 @lossy("cluster", reconstructs=True)
@@ -36,7 +37,7 @@ def cluster(
     `preserve_sparsity=false`.
     """
     require_whole("clusters", clusters, 2, 255)
-    folded = graph if context.data is None else fold(graph, context)
+    folded = folded_for_fitting(graph, context)
     projections: dict[Node, Projection] = {}
     for node in chosen(filter(has_real_weights, folded.nodes), layers, lambda node: [node]):
         zeros = (as_matrices(node) == 0) & (preserve_sparsity and node.layer in graph.source.keep)
@@ -98,7 +99,7 @@ def _codebook(
 
 
 def _rounded_in_turn(weights: Array, covariance: Array, centroids: Array, pinned: Array) -> Array:
-    """One input's weights at a time, with those still to come making up for the error so far."""
+    """GPTQ's error compensation: the weights still to be rounded make up for the error so far."""
     order = np.argsort(-np.einsum("gii->i", covariance))
     factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
     rounded = np.zeros_like(weights)

@@ -16,6 +16,8 @@ from edgeopt.passes.lossy.convolutions import (
 )
 from edgeopt.passes.lossy.matches import Layers
 
+_WEAKEST = 0.05  # of the strongest singular value; inverting weaker ones gives huge weights
+
 
 @lossy("concat-to-add", reconstructs=True)
 def concat_to_add(graph: Graph, context: Context, layers: Layers = None) -> Graph:
@@ -80,7 +82,7 @@ def _added(b: Builder, match: Matched) -> Value:
 def _mixing(for_skip: Array, for_up: Array) -> Array:
     """The matrix that makes the skip's filters act on the upsampled side as its own filters did."""
     a, wanted = (each.reshape(-1, each.shape[-1]) for each in (for_skip, for_up))
-    return np.linalg.lstsq(a, wanted, rcond=0.05)[0]
+    return np.linalg.lstsq(a, wanted, rcond=_WEAKEST)[0]
 
 
 def _mixed(b: Builder, source: Node, up: Value, mixing: Array, layer: str) -> Value:

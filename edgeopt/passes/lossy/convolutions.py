@@ -14,7 +14,7 @@ from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context
 from edgeopt.passes.lossy.matches import Layers, chosen
-from edgeopt.passes.recovery.folding import fold
+from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import reconstruct
 
 Matched = Sequence[Node]  # in running order; the last one's output is replaced
@@ -28,7 +28,7 @@ def rebuild(
     build: Callable[[Builder, Matched], Value],
 ) -> Graph:
     """Build each chosen match anew, and reconstruct the result to what the graph gave before."""
-    before = graph if context.data is None else fold(graph, context)
+    before = folded_for_fitting(graph, context)
     matches = {
         match[-1].output: match for match in chosen(find(before), layers, lambda match: match)
     }

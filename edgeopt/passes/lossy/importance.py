@@ -22,6 +22,8 @@ from edgeopt.training.executor import Tensor, computable_part, execute
 
 # The share of a channel that is taken to be its own, however well the others predict it.
 _OWN = 0.05
+_ROWS_PER_CHANNEL = 1 / 8  # with so few, a correlation is believed by half
+_BATCH = 8  # gradients of every layer's input are held for so many samples
 
 
 def importance(graph: Graph, channels: ChannelMap, context: Context) -> Array:
@@ -61,7 +63,7 @@ def _sensitivity(
 ) -> Array:
     """The squared change of the outputs, to first order, were a channel held at its mean."""
     tf, rng, heads = tensorflow(), np.random.default_rng(seed), ends(graph)
-    size = min(8, len(samples)) if takes_batches(graph) else 1
+    size = min(_BATCH, len(samples)) if takes_batches(graph) else 1
 
     def effects(inputs: list[Tensor], noise: list[Tensor]) -> list[Tensor]:
         with tf.GradientTape() as tape:
@@ -116,7 +118,7 @@ def _correlation(table: Array) -> Array:
     """Shrunk towards none, the more so the fewer the rows."""
     table = (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-12)
     rows, columns = table.shape
-    own = _OWN + (1 - _OWN) * columns / (columns + 8 * rows)
+    own = _OWN + (1 - _OWN) * columns / (columns + rows / _ROWS_PER_CHANNEL)
     return np.asarray((1 - own) * (table.T @ table) / rows + own * np.eye(columns))
 
 

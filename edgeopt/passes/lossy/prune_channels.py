@@ -24,12 +24,12 @@ from edgeopt.passes.lossy.importance import importance
 from edgeopt.passes.lossy.matches import Layers, chosen, require_share
 from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lower import lower
-from edgeopt.passes.recovery.folding import fold
+from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.targets.target import MIB, Target
 
 _FINE = 4  # a layer under one set of lanes still costs its readers less with each word it loses
-_LOOK_AHEAD = 3
+_LOOK_AHEAD = 3  # widths tried for each cut, since the next one alone may save nothing
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "ki": 2**10, "mi": 2**20}
 
 
@@ -57,7 +57,7 @@ def prune_channels(
     excess = _excess(graph, context, ratio, size, of)
     if excess(graph) <= 0:
         return graph
-    graph = graph if context.data is None else fold(graph, context)
+    graph = folded_for_fitting(graph, context)
     channels = trace_channels(graph, "remove")
     groups = chosen(channels.groups, layers, lambda group: group.producers)
     scores = importance(graph, channels, context) if groups else np.zeros(0)

@@ -14,11 +14,13 @@ from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.lossy.matches import Layers, chosen, require_share
-from edgeopt.passes.recovery.folding import fold
+from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import reconstruct
 from edgeopt.passes.recovery.structure import marked
 
-_RISING_STEPS, _STEPS = 25, 40
+_SPARSITY = 0.5  # unless one is given
+_RISING_STEPS, _STEPS = 25, 40  # the zeros come in over the first; the rest only settle the weights
+_ROW_FLOOR = 0.1  # of the median filter, so that a faint one does not keep its weights
 _PULL = 1.5  # of the solved weights towards the sparse ones, at each step
 
 
@@ -43,10 +45,10 @@ def prune_weights(
     """
     if m_by_n is not None and sparsity is not None:
         raise EdgeoptError("prune-weights takes sparsity or m_by_n, not both.")
-    folded = graph if context.data is None else fold(graph, context)
+    folded = folded_for_fitting(graph, context)
     nodes = chosen(filter(has_real_weights, folded.nodes), layers, lambda node: [node])
     if m_by_n is None:
-        wanted = require_share("sparsity", 0.5 if sparsity is None else sparsity)
+        wanted = require_share("sparsity", _SPARSITY if sparsity is None else sparsity)
         shares, block = _shares(nodes, wanted), None
     else:
         zeros, block = _pattern(m_by_n)
@@ -90,7 +92,7 @@ def _shares(nodes: list[Node], sparsity: float) -> dict[Node, float]:
 def _sparse(
     weights: Array, covariance: Array | None, share: float, block: int | None, gradual: bool
 ) -> Array:
-    """The sparse weights whose outputs differ least, by the alternating direction method.
+    """The sparse weights whose outputs differ least, by ADMM.
 
     Sizes are compared in units in which every input, and every output, spreads by 1.
     """
@@ -122,7 +124,7 @@ def _schedule(gradual: bool) -> Sequence[float]:
 
 def _row_sizes(weights: Array) -> Array:
     sizes = np.linalg.norm(weights, axis=-1, keepdims=True)
-    return np.asarray(sizes + 0.1 * np.median(sizes) + 1e-30)
+    return np.asarray(sizes + _ROW_FLOOR * np.median(sizes) + 1e-30)
 
 
 def _mask(weights: Array, share: float, part: float, block: int | None) -> Array:

@@ -4,7 +4,7 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.lossy.activations import capped, find_activations
 from edgeopt.passes.lossy.matches import Layers, chosen, hidden_part
-from edgeopt.passes.recovery.folding import fold
+from edgeopt.passes.recovery.folding import folded_for_fitting
 
 
 @lossy("relu-to-relu6", reconstructs=True)
@@ -17,7 +17,7 @@ def relu_to_relu6(graph: Graph, context: Context, layers: Layers = None) -> Grap
     """
     if not chosen(_relus(graph), layers, lambda node: [node]):
         return graph
-    graph = graph if context.data is None else fold(graph, context)
+    graph = folded_for_fitting(graph, context)
     return capped(graph, chosen(_relus(graph), layers, lambda node: [node]), context)
 
 

@@ -38,8 +38,8 @@ _MATCHERS: list[tuple[Pass, Callable[[Graph], Sequence[Matched]]]] = [
     (hard_swish_to_relu6, lambda graph: [activation.nodes for activation in swishes(graph)]),
 ]
 _MOST_FOR_A_PASS = 16  # beyond it, neighbouring matches are tried together
-_LEAST_GAIN = 0.001
-_PROBE_SAMPLES = 24
+_LEAST_GAIN = 0.001  # of the time; a match that saves less is not worth measuring
+_PROBE_SAMPLES = 24  # each match is run on them, and only the order of the errors matters
 
 
 @dataclass(frozen=True)

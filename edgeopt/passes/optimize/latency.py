@@ -34,8 +34,10 @@ from edgeopt.progress import say
 
 # The share of the budget that may go before quantization. Mapping and fitting are worth more.
 _ESSENTIAL, _OPTIONAL = 0.8, 0.5
-_BACK_OFFS = 2
-_NARROWINGS, _NARROWING = 6, 0.25
+# The share of the time left that an attempt may take. Fitting gains the most.
+_TO_FIT, _TO_PRUNE, _TO_MAP, _TO_CHANGE, _TO_RANK = 0.8, 0.5, 0.4, 0.4, 0.15
+_BACK_OFFS = 2  # how often an attempt that failed is halved
+_NARROWINGS, _NARROWING = 6, 0.25  # steps, and the share of the time that each removes
 # A few hundred samples cannot see a loss of half a point, so every step is a risk. The share of
 # the time that one must save rises from the first figure, with the budget whole, to the second.
 _LEAST_GAIN, _LEAST_GAIN_WHEN_SPENT = 0.05, 0.15
@@ -98,7 +100,7 @@ class Search:
 
     def map(self) -> None:
         if self.kept[-1].is_cut:
-            self._apply(substitute_activations.name, substitute_activations, _ESSENTIAL, time=0.4)
+            self._apply(substitute_activations.name, substitute_activations, _ESSENTIAL, _TO_MAP)
 
     def fit(self) -> None:
         """A model that cannot fit within the budget still gains from each byte that it sheds."""
@@ -106,18 +108,18 @@ class Search:
             return
         memory = predict(lower(self.graph, self.target), self.target).memory
         assert memory
-        if self._apply("prune-channels until it fits", prune_channels, _ESSENTIAL, time=0.8):
+        if self._apply("prune-channels until it fits", prune_channels, _ESSENTIAL, _TO_FIT):
             return
         for halvings in range(1, _BACK_OFFS + 1):
             size = memory.needed_bytes - (excess >> halvings)
             partly = prune_channels.with_options(size=size)
-            if self._apply(f"prune-channels:size={size}", partly, _ESSENTIAL, time=0.5):
+            if self._apply(f"prune-channels:size={size}", partly, _ESSENTIAL, _TO_PRUNE):
                 return
 
     def change_matches(self) -> None:
         if not self._has_time():
             return
-        until = self.distiller.deadline(0.15)
+        until = self.distiller.deadline(_TO_RANK)
         self.matches = ranked_candidates(
             self.graph, self.context, lambda: self.distiller.seconds < until
         )
@@ -127,14 +129,16 @@ class Search:
             names = ", ".join(dict.fromkeys(each.name for each in some))
             change = f"{names} at {sum(len(each.layers) for each in some)} matches"
             build = partial(apply_candidates, self.graph, some, self.context)
-            if self._attempt(change, build, _OPTIONAL, 0.4, some) or self._saves_too_little:
+            if self._attempt(change, build, _OPTIONAL, _TO_CHANGE, some) or self._saves_too_little:
                 return
 
     def narrow(self) -> None:
         ratio, of = _NARROWING, "time" if self.target.timing else "multiply-adds"
         for _ in range(_NARROWINGS):
             narrower = prune_channels.with_options(ratio=ratio, of=of)
-            if not self._apply(f"prune-channels:ratio={ratio}:of={of}", narrower, _OPTIONAL, 0.5):
+            if not self._apply(
+                f"prune-channels:ratio={ratio}:of={of}", narrower, _OPTIONAL, _TO_PRUNE
+            ):
                 ratio /= 2
             if self._saves_too_little or ratio < _NARROWING / 2**_BACK_OFFS:
                 return

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
-from edgeopt.ir.operands import has_real_weights
+from edgeopt.ir.operands import along_inputs, has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import strides
 from edgeopt.passes.recovery.observation import observe
@@ -16,6 +16,8 @@ from edgeopt.runtime.litert import Sample
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, other_axes
 from edgeopt.training.state import TrainingState
+
+_SPREAD_FLOOR = 0.1  # of the mean spread, so that a nearly still channel takes no huge steps
 
 
 class Conditioning(Hook):
@@ -60,15 +62,4 @@ class Conditioning(Hook):
 def spread(table: Array) -> Array:
     """Each column's standard deviation, with a floor for those that are nearly still."""
     deviations = table.std(axis=0)
-    return np.asarray(deviations + 0.1 * deviations.mean() + 1e-6)
-
-
-def along_inputs(node: Node, numbers: Array) -> Array:
-    """A number for each input channel, shaped to broadcast over the weights that read it."""
-    width = node.weights.channels
-    if node.op == Op.DEPTHWISE_CONV_2D:
-        return np.repeat(numbers, width // len(numbers))
-    if node.op == Op.CONV_2D and width < len(numbers):
-        by_group = numbers.reshape(-1, 1, 1, width)
-        return np.repeat(by_group, node.output.channels // len(by_group), axis=0)
-    return np.resize(numbers, width)
+    return np.asarray(deviations + _SPREAD_FLOOR * deviations.mean() + 1e-6)

@@ -1,4 +1,4 @@
-"""Distillation of inner values, between graphs whose channels no longer line up."""
+"""Feature distillation, between graphs whose channels no longer line up."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from edgeopt.training.distillation import relative_error
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, TrainingStep
 
-_MOST_TAPS = 16
-_WIDEST = 4096
+_MOST_TAPS = 16  # the teacher hands each over for every sample
+_WIDEST = 4096  # channels; pairing them takes their number squared
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ def fold(graph: Graph, context: Context) -> Graph:
             return graph
 
 
+def folded_for_fitting(graph: Graph, context: Context) -> Graph:
+    """Without data only the architecture is wanted, and that keeps its BatchNorm."""
+    return graph if context.data is None else fold(graph, context)
+
+
 def lets_through(node: Node, op: str) -> bool:
     """Whether a MUL or an ADD by channel may as well come after the node as before it."""
     if not node.outputs or node.output.channels != node.input.channels:

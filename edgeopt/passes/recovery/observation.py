@@ -16,8 +16,8 @@ from edgeopt.runtime.litert import Runner, Sample
 if TYPE_CHECKING:
     from edgeopt.data.dataset import Dataset
 
-_ROWS = 4096
-_MOST_SAMPLES, _FEWEST_SAMPLES = 256, 8
+_ROWS = 4096  # plenty for a mean and a spread
+_MOST_SAMPLES, _FEWEST_SAMPLES = 256, 8  # as many as memory allows, between these
 _NUMBERS_AT_ONCE = 2**26  # reconstruction holds one value for all of its samples
 
 

@@ -34,9 +34,14 @@ from edgeopt.training.executor import Tensor, computable_part, compute
 Projection = Callable[[Array, Array | None], Array]
 
 _WIDEST = 2500  # inputs to one output; solving for more takes longer than training them
+# Rows of the least-squares problem: enough to pin its unknowns down, within 128 MiB.
 _ROWS_PER_INPUT, _FEWEST_ROWS, _MOST_NUMBERS = 16, 8192, 2**25
-_CHUNK = 32
-_UNCHANGED = 1e-7
+_CHUNK = 32  # samples that go through a layer at once
+_UNCHANGED = 1e-7  # a relative squared error that is only rounding
+_GAIN_PRIOR = 1e-3  # keeps the gain near 1 for a channel that has hardly any signal left
+# The ridge is a share of each input's energy, and grows as the rows get few for the inputs.
+_RIDGE, _RIDGE_PER_INPUT_A_ROW = 0.003, 0.5
+_ENERGY_FLOOR = 0.01  # of the mean energy, so that a still input gets a ridge too
 
 
 def reconstruct(
@@ -126,8 +131,7 @@ def _fit(
     """First a gain for each output; then, given what it read, a ridge step on what is left."""
     got_mean, target_mean = got.mean(0), target.mean(0)
     got, target = got - got_mean, target - target_mean
-    # The gain of a channel that has hardly any signal left stays near 1.
-    prior = 1e-3 * np.square(target).mean(0) + 1e-20
+    prior = _GAIN_PRIOR * np.square(target).mean(0) + 1e-20
     gain = ((got * target).mean(0) + prior) / (np.square(got).mean(0) + prior)
     gain = np.ones_like(gain) if only_bias else gain
     weights = as_matrices(node) * gain.reshape(group_count(node), -1, 1)
@@ -146,11 +150,11 @@ def _fit(
 
 
 def _covariance(read: Array) -> Array:
-    """With a ridge that grows as the rows get few for the number of inputs."""
     _, rows, inputs = read.shape
     covariance = (read.mT @ read).astype(np.float64) / rows
     energy = np.einsum("gii->gi", covariance)  # a view of the diagonals
-    energy += (0.003 + 0.5 * inputs / rows) * (energy + 0.01 * energy.mean()) + 1e-20
+    ridge = _RIDGE + _RIDGE_PER_INPUT_A_ROW * inputs / rows
+    energy += ridge * (energy + _ENERGY_FLOOR * energy.mean()) + 1e-20
     return np.asarray(covariance)
 
 

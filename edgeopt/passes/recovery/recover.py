@@ -40,12 +40,17 @@ if TYPE_CHECKING:
 
 # Steps and rate. Each round cools to a rate of zero, so each result is fit to be handed over.
 _ROUNDS = ((150, 0.005), (500, 0.006), (1500, 0.008), (4500, 0.008))
-_FEATURE_WEIGHT = 100.0
-_LABEL_WEIGHT = 10.0
+# Beside the outputs' distillation loss, whose weight is 1.
+_FEATURE_WEIGHT, _LABEL_WEIGHT = 100.0, 10.0
 # The loss is measured on few samples, and quantization is still to come.
 _WELL_WITHIN = 0.35
 _HARMLESS = 1e-4  # an output error too small to be worth any training
 _WORTHWHILE = 0.9  # a round must bring the error down to this share, for a longer one to follow
+_SLOW_DOWN = 4  # divides the rate after a round that did no good
+_GROWTH = 3  # each round is about this many times as long as the one before
+_LEAST_OF_A_ROUND = 1 / 6  # with time for less, a round is not begun
+# A map gives thousands of answers to learn from, so a few samples make a batch.
+_BATCH, _BATCH_OF_MAPS, _ANSWERS_OF_A_MAP = 16, 4, 1000
 # Structure in the weights goes in last, since the other passes would disturb it.
 _STAGES = {"prune-weights": 1, "cluster": 2}
 
@@ -70,9 +75,10 @@ def apply_lossy(
 
     Without data in the context, the result is the architecture alone, to be trained.
     """
-    stages = [list(stage) for _, stage in groupby(sorted(passes, key=_stage), _stage)]
+    passes = sorted(passes, key=_stage)
+    stages = [list(stage) for _, stage in groupby(passes, _stage)]
     if context.data is None:
-        bare = run_passes(graph, sorted(passes, key=_stage), context, reconstruct)
+        bare = run_passes(graph, passes, context, reconstruct)
         return bare.graph, summarize(graph, bare.graph, bare.runs)
     distiller = Distiller(original or graph, context, recovery or Recovery())
     result, changes, fidelity = fold(graph, context), [], None
@@ -92,7 +98,7 @@ def _stage(each: Pass) -> int:
 
 
 class Distiller:
-    """Holds the original and the clock, and brings changed graphs back towards the original."""
+    """Knowledge distillation against the clock: brings changed graphs back to the original."""
 
     def __init__(self, original: Graph, context: Context, recovery: Recovery) -> None:
         self._started = time.monotonic()
@@ -141,10 +147,11 @@ class Distiller:
             left = until - self.seconds
             owed = train_once and not index and best.output_error > _HARMLESS
             content = not broken_limits(best, _WELL_WITHIN) and not owed
-            if content or left <= seconds_a_step * steps / 6:
+            if content or left <= seconds_a_step * steps * _LEAST_OF_A_ROUND:
                 break
             # Too little time for a longer round afterwards is better spent on this one.
-            steps *= 3 if 3 * steps * seconds_a_step > left else 1
+            if _GROWTH * steps * seconds_a_step > left:
+                steps *= _GROWTH
             trained = self._train(graph, steps, caution * rate, left)
             seconds_a_step = trained.seconds / trained.steps
             fidelity = self.judge(trained.graph)
@@ -154,7 +161,7 @@ class Distiller:
             if kept:
                 graph, best = trained.graph, fidelity
             else:
-                caution /= 4
+                caution /= _SLOW_DOWN
             if index and share > _WORTHWHILE and not broken_limits(best, 1.0):
                 break
         return graph, best
@@ -194,6 +201,5 @@ class Distiller:
 
 
 def _batch_size(graph: Graph) -> int:
-    """A map gives thousands of answers to learn from, so a few samples make a batch."""
     answers = max(value.size // value.channels for value in computable_part(graph).outputs)
-    return 4 if answers > 1000 else 16
+    return _BATCH_OF_MAPS if answers > _ANSWERS_OF_A_MAP else _BATCH

@@ -20,8 +20,10 @@ from edgeopt.training.state import TrainingState
 STEPS = 127  # of an int8 weight, on either side of zero
 
 _ALGORITHM = "tensorflow_model_optimization.python.core.clustering.keras.clustering_algorithm"
-_CENTROID_RATE = 3e-4
-_REASSIGN_EVERY, _REASSIGN_UNTIL = 25, 0.6  # steps, and a share of the run
+_CENTROID_RATE = 3e-4  # a small part of an int8 step
+_LARGEST_CENTROID = 0.999  # -1 and 1 are taken, and set the scale
+# Steps, and a share of the run: the rest of it settles the centroids for their final members.
+_REASSIGN_EVERY, _REASSIGN_UNTIL = 25, 0.6
 
 
 def marked(graph: Graph, nodes: Iterable[Node], kind: Literal["zeros", "clusters"]) -> Graph:
@@ -91,7 +93,9 @@ class Structure(Hook):
         reassign = state.steps % _REASSIGN_EVERY == 0 and state.progress < _REASSIGN_UNTIL
         for node, (algorithm, indices) in self.trained.items():
             book = self.books[node]
-            moved = np.clip(algorithm.cluster_centroids.numpy(), -0.999, 0.999)
+            moved = np.clip(
+                algorithm.cluster_centroids.numpy(), -_LARGEST_CENTROID, _LARGEST_CENTROID
+            )
             book.centroids = np.where(book.fixed, book.centroids, moved)
             algorithm.cluster_centroids.assign(book.centroids)
             if reassign:
