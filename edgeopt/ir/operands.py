@@ -13,6 +13,8 @@ from edgeopt.ir.ops.table import OPS, WEIGHTED
 
 # A convolution that only picks channels has their number squared in weights.
 WIDEST_SELECTOR = 2048
+# The steps of a weight of 1. They keep the kernel's multiplier under 1, which uint8 kernels need.
+PICK = 64
 
 
 def is_real(node: Node) -> bool:
@@ -109,8 +111,7 @@ def selector(b: Builder, x: Value, picks: Array) -> tuple[Value, Value]:
     bias = np.zeros(len(picks))
     if not x.quant:
         return b.constant(picks, "weights"), b.constant(bias, "bias")
-    # A scale under 1 keeps the kernel's multiplier under 1, which the uint8 kernels need.
-    quant, bias_quant = Quant.of(1 / 64), Quant.of(x.quant.scale[0] / 64)
+    quant, bias_quant = Quant.of(1 / PICK), Quant.of(x.quant.scale[0] / PICK)
     return (
         Value.constant(b.name(f"{b.layer}/weights"), quant.quantize(picks, x.dtype), quant),
         Value.constant(b.name(f"{b.layer}/bias"), bias.astype(np.int32), bias_quant),

@@ -31,9 +31,9 @@ def require(condition: object, otherwise: str) -> None:
         raise Decline(otherwise)
 
 
-def note_decline(node: Node, reason: str) -> None:
+def note_decline(layer: str, reason: str) -> None:
     """For a pass that decides outside any rule."""
-    _HEARD.get([]).append((node.layer, reason))
+    _HEARD.get([]).append((layer, reason))
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def apply_rules(graph: Graph, *rules: RewriteRule, once: bool = False) -> Graph:
         swept = editor.sweep(rules)
         if swept is graph or once:
             for node, reason in editor.declined.items():
-                note_decline(node, reason)
+                note_decline(node.layer, reason)
             return swept
         graph = swept
     raise BrokenGraphError("the rules never stop rewriting one another's results")

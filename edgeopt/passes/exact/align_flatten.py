@@ -4,11 +4,12 @@ import numpy as np
 
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import has_fixed_weights, is_8_bit, is_real
+from edgeopt.ir.operands import is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import Editor, apply_rules, rule
+from edgeopt.ir.rewrite import Editor, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded
+from edgeopt.passes.exact.requirements import require_fixed_weights
 from edgeopt.targets.rule import round_up
 from edgeopt.targets.target import KIB, Target
 
@@ -30,16 +31,15 @@ def align_flatten(graph: Graph, context: Context) -> Graph:
 def _pad_channels(target: Target, b: Editor, node: Node) -> Value | None:
     x, weights = _unflattened(b, node.input), node.weights
     units, width = weights.shape
-    if not has_fixed_weights(node) or not (is_real(node) or is_8_bit(x)):
-        return None
-    if x.size != width or node.output.rank != 2 or node.attrs.get("weights_format"):
-        return None
     missing = -x.channels % target.word
-    if not missing or target.cache is None:
+    if not missing or x.size != width or target.cache is None:
         return None
     added = round_up(units, target.lanes) * (width // x.channels) * missing
-    if target.cache.regrouped(x, width).on_chip < added + _WORTH_AN_OP:
-        return None
+    saved = target.cache.regrouped(x, width).on_chip - added
+    require(saved >= _WORTH_AN_OP, "padding would save too little")
+    require_fixed_weights(node)
+    require(is_real(node) or is_8_bit(x), "it needs float32 or 8 bits, with fixed sizes")
+    require(node.output.rank == 2 and not node.attrs.get("weights_format"), "it is no plain layer")
 
     zero = weights.quant.zero_point[0] if weights.quant else 0
     columns = weights.array.reshape(units, -1, x.channels)

@@ -10,9 +10,10 @@ from edgeopt.ir.ops.layout import permutation, slices, split_axis
 from edgeopt.ir.ops.names import REDUCTIONS, Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.pattern import P
-from edgeopt.ir.rewrite import Editor, apply_rules, rule
+from edgeopt.ir.rewrite import Decline, Editor, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import sliced
+from edgeopt.passes.exact.requirements import require_only_moves
 
 _ELEMENTWISE = {spec.op for spec in elementwise.SPECS} - {Op.BATCH_NORM, Op.DEQUANTIZE, Op.CAST}
 
@@ -51,10 +52,13 @@ def _identity(b: Editor, node: Node) -> Value | None:
 
 
 @rule(Op.TRANSPOSE)
-def _moves_nothing(b: Editor, node: Node) -> Value | None:
-    if only_moves(node) and _is_sorted([a for a in permutation(node) if node.input.shape[a] > 1]):
+def _moves_nothing(b: Editor, node: Node) -> Value:
+    require_only_moves(node)
+    if _is_sorted([axis for axis in permutation(node) if node.input.shape[axis] > 1]):
         return b.reshape(node.input, node.output.shape)
-    return None
+    readers = b.original.consumers(node.output)
+    require(readers and node.input not in b.original.inputs, "the model's callers expect its order")
+    raise Decline(f"no inverse meets it, and the {readers[0].op} behind it needs its order")
 
 
 def _is_sorted(order: Sequence[int]) -> bool:

@@ -19,6 +19,9 @@ _PASS_ON = frozenset(
 # The same, provided that every input has the factor. Unequal factors could pass a concatenation
 # too, but its inputs share one int8 scale, and the smaller one would lose bits.
 _JOIN = frozenset({Op.ADD, Op.SUB, Op.MAXIMUM, Op.MINIMUM, *JOINS})
+# Factors, alone and multiplied, that float32 weights can take without losing their range.
+_LARGEST, _LARGEST_PRODUCT = 1e6, 1e9
+_ALIKE = 1e-6  # factors this close differ only by rounding
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def _is_factor(node: Node) -> bool:
         return False
     x, c = constant_last(node)
     same_shape = not x.is_constant and x.shape == node.output.shape
-    return same_shape and c.is_constant and c.size == 1 and 1e-6 < c.array.item() < 1e6
+    return same_shape and c.is_constant and c.size == 1 and 1 / _LARGEST < c.array.item() < _LARGEST
 
 
 def _trace(graph: Graph, movable: set[Node]) -> tuple[dict[Value, _PendingScale], set[Node]]:
@@ -92,10 +95,11 @@ def _passed_on(node: Node, factors: list[float]) -> float | None:
     if node.activation not in ("NONE", "RELU"):
         return None
     if node.op == Op.MUL:
-        return product if 1e-9 < (product := prod(factors)) < 1e9 else None
+        product = prod(factors)
+        return product if 1 / _LARGEST_PRODUCT < product < _LARGEST_PRODUCT else None
     if node.op in _PASS_ON and node.only_input_varies:
         return factors[0]
-    if node.op in _JOIN and all(isclose(factor, factors[0], rel_tol=1e-6) for factor in factors):
+    if node.op in _JOIN and all(isclose(factor, factors[0], rel_tol=_ALIKE) for factor in factors):
         return factors[0]
     return None
 

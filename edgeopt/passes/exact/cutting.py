@@ -11,11 +11,12 @@ from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Array, Value
 from edgeopt.ir.operands import WIDEST_SELECTOR, selector
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.rewrite import require
 
 MOST_AXES = 4  # on more, a SLICE or PAD has a version that the compiler cannot read
 
-_FEW_PIECES = 8
-_MOST_PIECES = 64
+_FEW_PIECES = 8  # for more channels apart, one convolution picks them
+_MOST_PIECES = 64  # each is an op
 
 
 def cut(b: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
@@ -60,10 +61,9 @@ def crop(b: Builder, x: Value, corner: Sequence[int], size: Sequence[int]) -> Va
     return b.slice(x, (0, *corner, 0), (x.shape[0], *size, x.channels))
 
 
-def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value | None:
-    """x at these indices along each axis, or None if that would take very many ops."""
-    if not all(len(indices) for indices in picks):
-        return None
+def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value:
+    """x at these indices along each axis. Declines if that would take very many ops."""
+    require(all(map(len, picks)), "its output is empty")
     picks = list(picks)
     if x.rank == 4 and max(steps := [_step(indices) for indices in picks[1:3]]) > 1:
         x = _every_nth(b, x, picks[1:3], steps)
@@ -76,9 +76,8 @@ def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value | None:
         if len(each) > _FEW_PIECES and axis == 3 == x.rank - 1 and x.channels <= WIDEST_SELECTOR:
             weights = np.eye(x.channels, dtype=np.float32)[picks[axis], None, None]
             x = b.conv(x, *selector(b, x, weights), quant=x.quant)
-        elif len(each) > _MOST_PIECES:
-            return None
         elif len(each) > 1:
+            require(len(each) <= _MOST_PIECES, f"it would take {len(each)} slices")
             pieces = {run: cut(b, x, axis, *run) for run in dict.fromkeys(each)}
             x = b.concat([pieces[run] for run in each], axis)
     return x

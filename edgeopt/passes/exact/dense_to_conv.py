@@ -1,9 +1,10 @@
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
-from edgeopt.ir.operands import has_fixed_weights, is_8_bit, is_real
+from edgeopt.ir.operands import is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import Editor, apply_rules, rule
+from edgeopt.ir.rewrite import Editor, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.requirements import require_fixed_weights
 
 
 @exact("dense-to-conv")
@@ -18,15 +19,14 @@ def dense_to_conv(graph: Graph, context: Context) -> Graph:
     @rule(Op.FULLY_CONNECTED)
     def convert(b: Editor, node: Node) -> Value | None:
         x, y, weights = node.input, node.output, node.weights
-        if not has_fixed_weights(node) or node.attrs.get("weights_format") or not node.bias:
-            return None
-        if not (is_real(node) or (is_8_bit(x) and y.dtype == x.dtype)):
-            return None
         scales = (
             weights.quant and weights.quant.per_channel and not context.target.per_channel_dense
         )
         if y.size == y.channels and y.rank != 4 and not scales:
             return None
+        require_fixed_weights(node)
+        require(node.bias and not node.attrs.get("weights_format"), "it is no plain layer")
+        require(is_real(node) or (is_8_bit(x) and y.dtype == x.dtype), "it mixes number formats")
         filters = weights.with_data(weights.array[:, None, None, :])
         options = {"padding": "VALID", "quant": y.quant, ACTIVATION: node.activation}
         mapped = _as_map(b, x, weights.channels)

@@ -4,11 +4,11 @@ import numpy as np
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import has_fixed_weights
 from edgeopt.ir.ops.names import CONVS
 from edgeopt.ir.ops.spatial import dilations, kernel, spread_dilations
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
+from edgeopt.passes.exact.requirements import require_fixed_weights
 
 
 @exact("equalize-dilation")
@@ -18,8 +18,9 @@ def equalize_dilation(b: Builder, node: Node) -> Value | None:
 
     CONV_2D(3x3, dilation 2x4)      becomes      CONV_2D(3x5, dilation 2x2)
     """
-    if len(spread_dilations(node)) < 2 or not has_fixed_weights(node):
+    if len(spread_dilations(node)) < 2:
         return None
+    require_fixed_weights(node)
     weights, sides = node.weights, kernel(node)
     common = gcd(*dilations(node))
     steps = [rate // common for rate in dilations(node)]

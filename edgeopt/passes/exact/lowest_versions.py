@@ -9,7 +9,7 @@ from edgeopt.ir.operands import is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.ops.table import OPS
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 
 
@@ -35,15 +35,20 @@ def _plain_repeat(b: Builder, node: Node) -> Value | None:
         return None
     for side, size in zip(node.input.shape[1:3], node.output.shape[1:3]):
         # Aligned corners stretch the spacing, which only a doubling rounds away.
-        if not repeats_evenly(side, size) or (aligned and side > 1 and size > 2 * side):
-            return None
+        stretches = aligned and side > 1 and size > 2 * side
+        require(
+            repeats_evenly(side, size) and not stretches, "its options change which pixels it reads"
+        )
     return b.like(node, align_corners=False, half_pixel_centers=False)
 
 
 @rule(Op.RESHAPE)
 def _empty_options(b: Builder, node: Node) -> Value | None:
-    if node.attrs.get("new_shape") != () or not node.only_input_varies or node.input.signature:
+    if node.attrs.get("new_shape") != ():
         return None
+    require(
+        node.only_input_varies and not node.input.signature, "its shape is computed at run time"
+    )
     return b.op(Op.RESHAPE, node.input, b.ints(node.output.shape))
 
 

@@ -9,6 +9,8 @@ from edgeopt.ir.pattern import Const, P
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
 
+_ROUNDING = 2e-7  # by which a product such as 6 * (1 / 6) may miss 1
+
 
 @exact("merge-arithmetic")
 def merge_arithmetic(graph: Graph, context: Context) -> Graph:
@@ -81,6 +83,5 @@ def _distribute(b: Builder, node: Node, x: Value, c: Value, d: Value) -> Value |
 def _neutral(b: Builder, node: Node, x: Value, c: Value) -> Value | None:
     if not is_real(node) or x.shape != node.output.shape:
         return None
-    # A product such as 6 * (1 / 6) may miss 1 by a rounding.
-    neutral = not c.array.any() if node.op == Op.ADD else (abs(c.array - 1) < 2e-7).all()
+    neutral = not c.array.any() if node.op == Op.ADD else (abs(c.array - 1) < _ROUNDING).all()
     return x if neutral else None

@@ -5,11 +5,11 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import MOST_AXES, padded, sliced
+from edgeopt.passes.exact.requirements import require_only_moves
 
 _BROADCASTING = (
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.POW),
@@ -31,15 +31,17 @@ def merge_axes(graph: Graph, context: Context) -> Graph:
 
 @rule(Op.SLICE)
 def _slice(b: Builder, node: Node) -> Value | None:
-    if node.input.rank <= MOST_AXES or not only_moves(node):
+    if node.input.rank <= MOST_AXES:
         return None
+    require_only_moves(node)
     return sliced(b, node.input, node.inputs[1].ints, node.output.shape)
 
 
 @rule((Op.PAD, Op.PADV2))
 def _pad(b: Builder, node: Node) -> Value | None:
-    if node.input.rank <= MOST_AXES or not only_moves(node):
+    if node.input.rank <= MOST_AXES:
         return None
+    require_only_moves(node)
     return padded(b, node.input, node.inputs[1].array, *node.inputs[2:])
 
 
@@ -48,13 +50,15 @@ def _broadcast(b: Builder, node: Node) -> Value | None:
     y = node.output
     if y.rank <= MOST_AXES or all(value.shape == y.shape for value in node.inputs):
         return None
-    if any(value.signature or (value.quant and value.quant.per_channel) for value in node.inputs):
-        return None
+    for value in node.inputs:
+        require(not value.signature, "its sizes are open")
+        require(not (value.quant and value.quant.per_channel), "it has a scale for each channel")
     sides = zip(*((1,) * (y.rank - value.rank) + value.shape for value in node.inputs))
     runs = groupby((pair for pair in sides if max(pair) > 1), lambda pair: [s > 1 for s in pair])
     merged = [np.prod(list(run), axis=0) for _, run in runs]
-    if len(merged) > MOST_AXES:
-        return None
+    require(
+        len(merged) <= MOST_AXES, f"{len(merged)} of its axes broadcast unlike their neighbours"
+    )
     shapes = np.transpose([(1, 1)] * (MOST_AXES - len(merged)) + merged).tolist()
     operands = (
         value.with_data(value.array.reshape(shape))

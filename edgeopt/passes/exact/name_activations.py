@@ -16,6 +16,7 @@ _UNIT_CLIP = (
     P(Op.MINIMUM, P(Op.MAXIMUM, "x", Const(-1)), Const(1)),
     P(Op.MAXIMUM, P(Op.MINIMUM, "x", Const(1)), Const(-1)),
 )
+_HIGHEST_CLIP = 1e6  # a higher one stands for no limit
 
 
 @exact("name-activations")
@@ -47,7 +48,7 @@ def _named(op: Op, pattern: P) -> RewriteRule:
 
 
 def _clip(b: Builder, node: Node, x: Value, top: Value) -> Value | None:
-    if not _fits(node, x) or top.size != 1 or not 0 < top.array.item() < 1e6:
+    if not _fits(node, x) or top.size != 1 or not 0 < top.array.item() < _HIGHEST_CLIP:
         return None
     return _as_relu6(b, x, top.array.item())
 

@@ -6,15 +6,15 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ABSENT, Node, Quant, Value
+from edgeopt.ir.operands import PICK
 from edgeopt.ir.ops.names import LSTM
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 
 # Places among the op's inputs, for the input, forget, cell and output gates.
 _WEIGHTS, _BIASES, _NORMS = range(1, 5), range(12, 16), slice(20, 24)
 _SUM_RANGE = 16  # the int8 kernel clips the input's part of a gate's sum to -8..8
-_WINDOWS = 4
-_ONE = 64  # in the steps of a weight that only picks
+_WINDOWS = 4  # two more bits for a gate's sum
 
 
 @exact("narrow-lstm")
@@ -36,15 +36,17 @@ def _narrow(limit: int, b: Builder, node: Node) -> Value | None:
     gates = [(w, c) for w, c in zip(_WEIGHTS, _BIASES) if node.inputs[w] is not ABSENT]
     matrices, biases = ([node.inputs[place] for place in places] for places in zip(*gates))
     width = _WINDOWS * sum(matrix.shape[0] for matrix in matrices)
-    if not x.channels > limit >= width or not _is_plain_int8(node, matrices + biases):
+    if x.channels <= limit:
         return None
+    require(width <= limit, f"its {node.output.channels} units are too many")
+    require(_is_plain_int8(node, matrices + biases), "it needs plain int8, with no layer norm")
     sums = _sums_in_windows(b, x, matrices, biases)
     assert sums.quant
-    picks = np.tile(np.eye(width // _WINDOWS, dtype=np.int8) * _ONE, _WINDOWS)
+    picks = np.tile(np.eye(width // _WINDOWS, dtype=np.int8) * PICK, _WINDOWS)
     inputs = [sums, *node.inputs[1:]]
     for (weights, bias), rows in zip(gates, np.split(picks, len(gates))):
-        inputs[weights] = Value.constant(inputs[weights].name, rows, Quant.of(1 / _ONE))
-        zeros, quant = np.zeros(len(rows), np.int32), Quant.of(sums.quant.scale[0] / _ONE)
+        inputs[weights] = Value.constant(inputs[weights].name, rows, Quant.of(1 / PICK))
+        zeros, quant = np.zeros(len(rows), np.int32), Quant.of(sums.quant.scale[0] / PICK)
         inputs[bias] = Value.constant(inputs[bias].name, zeros, quant)
     output = replace(node.output, name=b.name(node.output.name))
     b.nodes.append(replace(node, inputs=tuple(inputs), outputs=(output,)))

@@ -3,17 +3,19 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import is_real, only_moves
+from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import kernel
 from edgeopt.ir.pattern import Const, P
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import padded, take, whole
+from edgeopt.passes.exact.requirements import require_float
 
 _PAD = P(Op.PADV2, "x", Const("widths"), Const("fill"), name="pad")
 # Adding a larger number and taking it away again would wipe out the low digits of x.
 _LARGEST_FILL = 256
+_MINUS_INFINITY = -1e30  # converters write it as the lowest float
 
 
 @exact("pad-with-zeros")
@@ -30,20 +32,19 @@ def pad_with_zeros(graph: Graph, context: Context) -> Graph:
 def _before_max_pool(
     b: Builder, node: Node, pad: Node, x: Value, widths: Value, fill: Value
 ) -> Value | None:
-    lowest = np.iinfo(x.dtype).min if x.quant else -1e30
+    lowest = np.iinfo(x.dtype).min if x.quant else _MINUS_INFINITY
     if not only_moves(pad) or fill.array.item() > lowest or node.attrs["padding"] != "VALID":
         return None
     # Every window that reaches into the padding must hold the edge too.
     if (widths.array.max(axis=1) >= (1, *kernel(node), 1)).any():
         return None
     edged = take(b, x, [np.pad(every, ends, "edge") for every, ends in zip(whole(x), widths.array)])
-    return edged and b.like(node, edged)
+    return b.like(node, edged)
 
 
 @rule(_PAD)
-def _shifted(
-    b: Builder, node: Node, x: Value, widths: Value, fill: Value, pad: Node
-) -> Value | None:
-    if not is_real(node) or not abs(number := fill.array.item()) <= _LARGEST_FILL:
-        return None
+def _shifted(b: Builder, node: Node, x: Value, widths: Value, fill: Value, pad: Node) -> Value:
+    require_float(node)
+    number = fill.array.item()
+    require(abs(number) <= _LARGEST_FILL, f"shifting by its fill of {number:g} would lose digits")
     return b.add(padded(b, b.add(x, -number), widths.array), number)

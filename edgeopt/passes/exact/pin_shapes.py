@@ -3,6 +3,7 @@ from contextlib import suppress
 from edgeopt.errors import ModelError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.rewrite import note_decline
 from edgeopt.ir.shapes import require_static, with_input_shapes
 from edgeopt.passes.base import Context, exact
 
@@ -18,6 +19,9 @@ def pin_shapes(graph: Graph, context: Context) -> Graph:
     if computes_shapes or any(value.signature for value in graph.values.values()):
         pinned = with_input_shapes(graph, [value.shape for value in graph.inputs])
         graph = graph if pinned.nodes == graph.nodes else pinned
+    for node in graph.nodes:
+        if node.op == Op.SHAPE or any(value.signature for value in node.outputs):
+            note_decline(node.layer, "its size depends on the numbers that the model is given")
     return _one_sample(graph)
 
 

@@ -7,9 +7,10 @@ from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import CONVS, Op
 from edgeopt.ir.ops.spatial import dilations, kernel, strides
 from edgeopt.ir.pattern import P
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import Decline, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import crop
+from edgeopt.passes.exact.requirements import require_only_moves
 
 _SPREAD = P(Op.SPACE_TO_BATCH_ND, name="spread")
 _CONV = P(CONVS, _SPREAD, name="conv", fused=True)
@@ -22,17 +23,17 @@ def restore_dilation(graph: Graph, context: Context) -> Graph:
 
     SPACE_TO_BATCH_ND -> CONV_2D -> BATCH_TO_SPACE_ND      becomes      CONV_2D(dilation)
     """
-    return apply_rules(graph, _restore, _past_activation, _one_dimension)
+    return apply_rules(graph, _restore, _past_activation, _one_dimension, _unpaired)
 
 
 @rule(P(Op.BATCH_TO_SPACE_ND, _CONV))
-def _restore(b: Builder, node: Node, conv: Node, spread: Node) -> Value | None:
+def _restore(b: Builder, node: Node, conv: Node, spread: Node) -> Value:
     x, block = spread.input, spread.inputs[1]
-    if not (only_moves(spread) and only_moves(node)) or x.rank != 4:
-        return None
-    plain = (strides(conv), dilations(conv)) == ((1, 1), (1, 1))
-    if not plain or len(block.ints) != 2 or block.ints != node.inputs[1].ints:
-        return None
+    require_only_moves(spread)
+    require_only_moves(node)
+    require(x.rank == 4 and len(block.ints) == 2, "it does not work on a map")
+    require(block.ints == node.inputs[1].ints, "its two ends have different blocks")
+    require(strides(conv) == dilations(conv) == (1, 1), "its convolution strides or dilates too")
     reach = np.subtract(kernel(conv), 1)
     margins = spread.inputs[2].array - node.inputs[2].array
     if conv.attrs["padding"] == "SAME":
@@ -72,3 +73,8 @@ def _one_dimension(b: Builder, node: Node, conv: Node, spread: Node) -> Value | 
         return None
     x = on_row(spread, b.reshape(spread.input, as_row(spread.input)))
     return b.reshape(on_row(node, b.like(conv, x, *conv.inputs[1:])), node.output.shape)
+
+
+@rule((Op.SPACE_TO_BATCH_ND, Op.BATCH_TO_SPACE_ND))
+def _unpaired(b: Builder, node: Node) -> None:
+    raise Decline("it is no end of a detour round a single convolution")

@@ -3,12 +3,12 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.layout import MIRROR_MODES, slices, spelled_out, split_axis
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import cut, take, whole
+from edgeopt.passes.exact.requirements import require_only_moves
 
 _NEWER_OPTIONS = ("ellipsis_mask", "new_axis_mask", "offset")
 
@@ -27,9 +27,8 @@ def slice_and_join(graph: Graph, context: Context) -> Graph:
 
 
 @rule((Op.SPLIT_V, Op.UNPACK))
-def _parts(b: Builder, node: Node) -> list[Value] | None:
-    if not only_moves(node):
-        return None
+def _parts(b: Builder, node: Node) -> list[Value]:
+    require_only_moves(node)
     is_split = node.op == Op.SPLIT_V
     axis = split_axis(node) if is_split else node.attrs["axis"]
     parts, start = [], 0
@@ -42,21 +41,20 @@ def _parts(b: Builder, node: Node) -> list[Value] | None:
 
 @rule(Op.STRIDED_SLICE)
 def _strided(b: Builder, node: Node) -> Value | None:
-    if not only_moves(node):
-        return None
+    require_only_moves(node)
     if set(node.inputs[3].ints) == {1} and not any(map(node.attrs.get, _NEWER_OPTIONS)):
         return None
     x = node.input
     index = [span for span in spelled_out(slices(node), x.rank) if span is not None]
     y = take(b, x, [np.atleast_1d(every[span]) for every, span in zip(whole(x), index)])
-    return y and b.reshaped(y, node.output.shape)
+    return b.reshaped(y, node.output.shape)
 
 
 @rule((Op.MIRROR_PAD, Op.GATHER, Op.TILE, "BROADCAST_TO", "REVERSE_V2"))
-def _picks(b: Builder, node: Node) -> Value | None:
+def _picks(b: Builder, node: Node) -> Value:
     x, y = node.input, node.output
-    if not only_moves(node) or node.attrs.get("batch_dims"):
-        return None
+    require_only_moves(node)
+    require(not node.attrs.get("batch_dims"), "each sample has indices of its own")
     if node.op == "BROADCAST_TO":
         x = b.reshaped(x, (1,) * (y.rank - x.rank) + x.shape)
     picks, given = whole(x), node.inputs[1]
@@ -64,13 +62,12 @@ def _picks(b: Builder, node: Node) -> Value | None:
         mode = MIRROR_MODES[node.attrs["mode"]]
         picks = [np.pad(every, widths, mode) for every, widths in zip(picks, given.array)]
     elif node.op == Op.GATHER:
-        if not set(given.ints) <= set(range(x.shape[node.attrs["axis"]])):
-            return None
+        inside = range(x.shape[node.attrs["axis"]])
+        require(set(given.ints) <= set(inside), "an index lies outside its axis")
         picks[node.attrs["axis"]] = given.array.ravel()
     elif node.op == "REVERSE_V2":
         for axis in given.ints:
             picks[axis] = picks[axis][::-1]
     else:
         picks = [np.resize(every, side) for every, side in zip(picks, y.shape)]
-    taken = take(b, x, picks)
-    return taken and b.reshaped(taken, y.shape)
+    return b.reshaped(take(b, x, picks), y.shape)

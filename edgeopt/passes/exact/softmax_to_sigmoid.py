@@ -1,10 +1,11 @@
 import numpy as np
 
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import bias_of, has_real_weights, is_real, with_parameters
+from edgeopt.ir.operands import bias_of, has_real_weights, with_parameters
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import Editor, rule
+from edgeopt.ir.rewrite import Editor, require, rule
 from edgeopt.passes.base import exact
+from edgeopt.passes.exact.requirements import require_float
 
 
 @exact("softmax-to-sigmoid")
@@ -17,8 +18,10 @@ def softmax_to_sigmoid(b: Editor, node: Node) -> Value | None:
     The Edge TPU's softmax is documented for one row only. More classes have no such form.
     """
     x, beta = node.input, node.attrs["beta"]
-    if x.rank != 4 or x.channels != 2 or x.size == 2 or not is_real(node):
+    if x.rank != 4 or x.size == x.channels:
         return None
+    require(x.channels == 2, f"it has {x.channels} classes, and only two have such a form")
+    require_float(node)
     layer = b.producer(x)
     if layer and b.uses(x) == 1 and _mixes_all_channels(b, layer):
         weights, bias = (beta * (v - v[::-1]) for v in (layer.weights.array, bias_of(layer)))

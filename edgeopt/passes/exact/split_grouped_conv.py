@@ -1,10 +1,10 @@
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.node import Node, Quant, Value
-from edgeopt.ir.operands import has_fixed_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import groups
 from edgeopt.ir.rewrite import rule
 from edgeopt.passes.base import exact
+from edgeopt.passes.exact.requirements import require_fixed_weights
 
 
 @exact("split-grouped-conv")
@@ -17,8 +17,9 @@ def split_grouped_conv(b: Builder, node: Node) -> Value | None:
     With one input channel in each group it is a single DEPTHWISE_CONV_2D.
     """
     count = groups(node)
-    if count == 1 or not has_fixed_weights(node):
+    if count == 1:
         return None
+    require_fixed_weights(node)
     if node.weights.channels == 1:
         return _as_depthwise(b, node)
     size = node.output.channels // count

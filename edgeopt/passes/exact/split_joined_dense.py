@@ -4,11 +4,11 @@ from itertools import accumulate, pairwise
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.pattern import P
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.requirements import require_fixed_weights, require_float
 from edgeopt.passes.exact.split_wide_dense import sum_of_parts
 from edgeopt.targets.target import Target
 
@@ -28,9 +28,12 @@ def split_joined_dense(graph: Graph, context: Context) -> Graph:
 
 
 def _split(target: Target, b: Builder, node: Node, join: Node) -> Value | None:
-    whole = node.weights.channels == join.output.size and join.variables == [*join.inputs]
-    if not (whole and has_real_weights(node) and target.asks_for(split_joined_dense.name, join)):
+    if not target.asks_for(split_joined_dense.name, join):
         return None
+    require_fixed_weights(node)
+    require_float(node)
+    whole = node.weights.channels == join.output.size and join.variables == [*join.inputs]
+    require(whole, "the join has several rows, or a constant part")
     edges = accumulate((part.size for part in join.inputs), initial=0)
     parts = (b.reshaped(part, (1, part.size)) for part in join.inputs)
     return sum_of_parts(b, node, zip(parts, pairwise(edges)))

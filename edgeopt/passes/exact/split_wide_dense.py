@@ -4,11 +4,12 @@ from itertools import pairwise
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import ACTIVATION, Node, Value
-from edgeopt.ir.operands import has_fixed_weights, has_real_weights
+from edgeopt.ir.operands import has_fixed_weights
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import cut
+from edgeopt.passes.exact.requirements import require_float
 from edgeopt.targets.rule import round_up
 
 _WIDEST_SEEN_CACHED = 6272
@@ -30,19 +31,21 @@ def split_wide_dense(graph: Graph, context: Context) -> Graph:
 
     @rule(Op.FULLY_CONNECTED)
     def split(b: Builder, node: Node) -> Value | None:
-        if not has_real_weights(node) or cache.stored(node).cacheable:
+        if not has_fixed_weights(node) or cache.stored(node).cacheable:
             return None
+        require_float(node)
         needed = sum(cache.stored(each).on_chip for each in graph.nodes if has_fixed_weights(each))
-        return _in_parts(b, node, word) if needed <= cache.capacity(graph.nodes).estimate else None
+        require(needed <= cache.capacity(graph.nodes).estimate, "the cache would overflow anyway")
+        return _in_parts(b, node, word)
 
     return apply_rules(graph, split)
 
 
-def _in_parts(b: Builder, node: Node, word: int) -> Value | None:
+def _in_parts(b: Builder, node: Node, word: int) -> Value:
     width = node.weights.channels
     count = -(-width // _WIDEST_SEEN_CACHED)
-    if count > _MOST_PARTS or node.input.size != width:
-        return None
+    require(count <= _MOST_PARTS, f"it would take {count} parts, each rounded on its own")
+    require(node.input.size == width, "it works on several rows")
     x = b.reshaped(node.input, (1, width))
     edges = [min(round_up(width * index // count, word), width) for index in range(count + 1)]
     return sum_of_parts(b, node, ((cut(b, x, 1, *span), span) for span in pairwise(edges)))

@@ -6,14 +6,15 @@ import numpy as np
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Quant, Value
-from edgeopt.ir.operands import constant_like, is_8_bit, is_real
+from edgeopt.ir.operands import constant_like
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import is_global
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
+from edgeopt.passes.exact.requirements import require_float, require_float_or_8_bit
 
-_WIDEST_POOL = 8
+_WIDEST_POOL = 8  # a larger map is pooled twice
 
 
 @exact("stage-mean")
@@ -32,8 +33,9 @@ def stage_mean(graph: Graph, context: Context) -> Graph:
 
 def _over_pixels(limit: float, b: Builder, node: Node) -> Value | None:
     x, y = node.input, node.output
-    if not _averages_the_map(node) or _pixels(x) <= limit or not (is_real(node) or is_8_bit(x)):
+    if not _averages_the_map(node) or _pixels(x) <= limit:
         return None
+    require_float_or_8_bit(node)
     growth = 1.0
     while (pixels := _pixels(x)) > limit:
         sides = x.shape[1:3]
@@ -69,6 +71,5 @@ def _over_channels(b: Builder, node: Node) -> Value | None:
     x = node.input
     if x.rank != 4 or not node.only_input_varies or axes(node) != (3,) or x.channels % 4 == 0:
         return None
-    if not is_real(node):
-        return None
+    require_float(node)
     return b.reshaped(b.conv(x, np.full((1, 1, 1, x.channels), 1 / x.channels)), node.output.shape)

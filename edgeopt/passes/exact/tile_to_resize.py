@@ -7,7 +7,7 @@ from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import JOINS, RESHAPES, Op
 from edgeopt.ir.ops.spatial import repeats_evenly
 from edgeopt.ir.pattern import P
-from edgeopt.ir.rewrite import Editor, apply_rules, rule
+from edgeopt.ir.rewrite import Editor, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import take, whole
 
@@ -15,8 +15,8 @@ _REPEATS = frozenset({Op.TILE, "BROADCAST_TO"})
 _MOVES = _REPEATS | {*JOINS, *RESHAPES, Op.TRANSPOSE}
 _NEAREST = Op.RESIZE_NEAREST_NEIGHBOR
 
-_LONGEST_CHAIN = 12
-_MOST_NUMBERS = 1 << 27
+_LONGEST_CHAIN = 12  # Keras 3 takes five ops
+_MOST_NUMBERS = 1 << 27  # following them takes 512 MiB
 
 
 @exact("tile-to-resize")
@@ -34,11 +34,12 @@ def tile_to_resize(graph: Graph, context: Context) -> Graph:
 @rule(_MOVES)
 def _detour(b: Editor, node: Node) -> Value | None:
     chain = _chain(b, node) if node.output.rank == 4 else []
-    if not any(step.op in _REPEATS or step.output.rank > 4 for step in chain):
+    if not any(map(_is_detour, chain)):
+        require(not _is_detour(node), "it lies on no way from one map to another")
         return None
     x, y = chain[0].input, node.output
-    if x.shape[0] != y.shape[0] or x.channels != y.channels or y.size > _MOST_NUMBERS:
-        return None
+    require((x.shape[0], x.channels) == (y.shape[0], y.channels), "it changes batch or channels")
+    require(y.size <= _MOST_NUMBERS, "its map is too large to follow each number")
     places = np.arange(x.size, dtype=np.int32).reshape(x.shape)
     found = places
     for step in chain:
@@ -46,13 +47,17 @@ def _detour(b: Editor, node: Node) -> Value | None:
     if x.shape == y.shape:
         shuffle = found[0, 0, 0]
         is_shuffle = shuffle.max() < x.channels and np.array_equal(found, places[..., shuffle])
-        return take(b, x, [*whole(x)[:3], shuffle]) if is_shuffle else None
+        require(is_shuffle, "it moves numbers between pixels")
+        return take(b, x, [*whole(x)[:3], shuffle])
     rows, columns = np.floor_divide(y.shape[1:3], x.shape[1:3])
     is_upsampling = np.array_equal(found, places.repeat(rows, 1).repeat(columns, 2))
-    if not is_upsampling:
-        return None
+    require(is_upsampling, "it does not repeat each pixel in place")
     is_plain = all(map(repeats_evenly, x.shape[1:3], y.shape[1:3]))
     return b.resize(_NEAREST, x, y.shape[1:3], half_pixel_centers=not is_plain)
+
+
+def _is_detour(node: Node) -> bool:
+    return node.op in _REPEATS or node.output.rank > 4
 
 
 def _chain(b: Editor, last: Node) -> list[Node]:

@@ -9,15 +9,15 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Value
-from edgeopt.ir.operands import only_moves
 from edgeopt.ir.ops.names import RESIZES, Op
-from edgeopt.ir.rewrite import apply_rules, rule
+from edgeopt.ir.rewrite import apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
 from edgeopt.passes.exact.cutting import crop, cut
+from edgeopt.passes.exact.requirements import require_only_moves
 
 _NEAREST, _BILINEAR = Op.RESIZE_NEAREST_NEIGHBOR, Op.RESIZE_BILINEAR
 _PRIMES = (7, 5, 3, 2)
-_DEFAULT_SIDE = 128
+_DEFAULT_SIDE = 128  # for a target that has no limit of its own
 _SMALLEST_SIDE = 16  # room for the largest factor and its overlap
 
 
@@ -48,8 +48,12 @@ def tile_upsampling(graph: Graph, context: Context, max_side: int = 0) -> Graph:
 
     @rule(RESIZES)
     def tile(b: Builder, node: Node) -> Value | None:
+        if node.output.size < node.input.size:
+            return None
+        require_only_moves(node)
         readers = {reader.op for reader in graph.consumers(node.output)}
-        return _in_steps(b, node, limit) if only_moves(node) and readers != {Op.ARG_MAX} else None
+        require(readers != {Op.ARG_MAX}, "it feeds an ARG_MAX, which the host runs anyway")
+        return _in_steps(b, node, limit)
 
     return apply_rules(graph, tile, once=True)
 
@@ -58,8 +62,9 @@ def _in_steps(b: Builder, node: Node, limit: int) -> Value | None:
     x, size = node.input, node.output.shape[1:3]
     op = _NEAREST if x.shape[1:3] == (1, 1) else Op(node.op)
     axes = [axis for sides in zip(x.shape[1:3], size) if (axis := _axis(node, *sides))]
-    if len(axes) < 2 or any(prod(_primes(axis.factor)) != axis.factor for axis in axes):
-        return None
+    require(len(axes) == 2, "its factor is not whole, at the places where it samples")
+    for factor in (axis.factor for axis in axes):
+        require(prod(_primes(factor)) == factor, f"its factor {factor} has a prime over 7")
     early = (_primes(axis.factor // 2 if axis.centred else axis.factor) for axis in axes)
     steps = [(factors, False) for factors in zip_longest(*early, fillvalue=1)]
     if any(axis.centred for axis in axes):

@@ -18,6 +18,7 @@ from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.operands import bias_of, has_real_weights, with_numbers
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.table import WEIGHTED
+from edgeopt.ir.rewrite import note_decline
 from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.gates import open_gates
 from edgeopt.passes.lossy.importance import importance
@@ -56,6 +57,10 @@ def prune_channels(
     """
     excess = _excess(graph, context, ratio, size, of)
     if excess(graph) <= 0:
+        if ratio is None and size is None:
+            note_decline(
+                graph.source.name, "the model already fits the cache. Give it ratio= or size="
+            )
         return graph
     graph = folded_for_fitting(graph, context)
     channels = trace_channels(graph, "remove")
