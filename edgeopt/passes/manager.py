@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgeopt.diagnostic import Diagnostic
@@ -72,7 +72,7 @@ def run_passes(
         before = result.graph
         result = result.then(_run(each, before, context))
         if repair and result.graph is not before and not each.reconstructs:
-            result = result.then(PassResult(repair(result.graph, before, context)))
+            result = replace(result, graph=repair(result.graph, before, context))
     return result
 
 

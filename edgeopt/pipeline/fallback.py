@@ -8,6 +8,7 @@ from dataclasses import replace
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
 from edgeopt.data.split import Splits
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.learned_ranges import clipped
@@ -103,7 +104,7 @@ class _Fallback:
             [self._checkpoint(number, chosen) for number in range(len(search.kept))],
             len(self.checked),
         )
-        report.notes += report.optimization.notes
+        report.notes += [each.message for each in report.optimization.notes]
         return outcome
 
     def _attempts(self, chosen: int) -> Iterator[Attempt]:
@@ -143,38 +144,48 @@ class _Fallback:
             return "An activation keeps part of it off the device."
         return "A faster one came first." if kept.fits else "It overflows the cache."
 
-    def _about_the_choice(self, chosen: int) -> Iterator[str]:
+    def _about_the_choice(self, chosen: int) -> Iterator[Diagnostic]:
         kept, seen = self.search.kept, len(self.checked)
         last = len(kept) - 1
         if self._verdict(chosen) in WITHHELD:
             if last:
-                yield (
+                yield Diagnostic(
+                    "no-checkpoint-passed",
+                    "warning",
                     f"The final check saw {seen} of the {len(kept)} checkpoints and passed none. "
-                    f"This is checkpoint {chosen} ({kept[chosen].change})."
+                    f"This is checkpoint {chosen} ({kept[chosen].change}).",
                 )
             return
         if chosen != last:
-            yield (
+            yield Diagnostic(
+                "fell-back",
+                "note",
                 f"--optimize latency fell back from checkpoint {last} to {chosen} "
-                f"({kept[chosen].change}). {self._why_not(last)}"
+                f"({kept[chosen].change}). {self._why_not(last)}",
             )
         if seen > 1:
-            yield (
+            yield Diagnostic(
+                "picked-by-the-check",
+                "note",
                 f"The final check saw {seen} checkpoints, and passed the last of them. Being "
-                "picked flatters its figure: confirm it on fresh samples with `edgeopt eval`."
+                "picked flatters its figure: confirm it on fresh samples with `edgeopt eval`.",
             )
 
-    def _about_the_search(self, chosen: int, fits: bool) -> Iterator[str]:
+    def _about_the_search(self, chosen: int, fits: bool) -> Iterator[Diagnostic]:
         search = self.search
         if len(search.kept) == 1:
-            yield "--optimize latency kept no change: the attempts say why."
+            message = "--optimize latency kept no change: the attempts say why."
+            yield Diagnostic("kept-no-change", "note", message)
         # A checkpoint that fits can still stream parameters that no cache holds, at any budget.
         if not fits and not search.kept[chosen].fits:
-            yield (
+            yield Diagnostic(
+                "could-not-fit",
+                "warning",
                 "The model could not be made to fit the cache within the budget. Allow a larger "
-                "--max-drop or a longer --time-budget."
+                "--max-drop or a longer --time-budget.",
             )
         elif search.out_of_time and chosen == len(search.kept) - 1:
-            yield "The search ran out of time. A longer --time-budget may find a faster model."
+            message = "The search ran out of time. A longer --time-budget may find a faster model."
+            yield Diagnostic("out-of-time", "note", message)
         if chosen:
             yield from casualties(search.start, reshaped=True)

@@ -41,7 +41,7 @@ def with_lossy_passes(
     graph, finish = original, partial(_unless_selection_objects, finish)
     if lossy:
         graph, report.recovery = apply_lossy(graph, lossy, context, recovery)
-        report.notes += report.recovery.notes
+        report.notes += [each.message for each in report.recovery.notes]
         for each in report.recovery.passes:
             if each.changed:
                 report.list_pass(each.name, each.layers, lossy=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.passes.manager import PassRun
 from edgeopt.passes.optimize.candidates import Candidate
@@ -69,7 +70,7 @@ class LatencyRecord:
     latency_ms: dict[str, tuple[float, float]]  # predicted, before and after, by link
     fits: bool
     seconds: float
-    notes: list[str]
+    notes: list[Diagnostic]
     passes: list[PassRun] = field(default_factory=list)
     link: str | None = None  # that it ranked by; None if it went by multiply-adds
     checkpoints: list[Checkpoint] = field(default_factory=list)

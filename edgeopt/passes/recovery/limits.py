@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from edgeopt.budget import Budget
 from edgeopt.evaluation.fidelity import Fidelity
 
 # On few samples, gains and losses often cancel by luck, so changed answers count as well.
@@ -12,23 +13,28 @@ _MARGIN_DB = 3.0  # half of the noise is left to quantization
 
 def broken_limits(fidelity: Fidelity, share: float, margin_db: float = _MARGIN_DB) -> list[str]:
     """A sentence for each limit that it breaks, if it may use this share of the budget."""
-    allowed, changed = share * fidelity.max_drop, _changed(fidelity)
-    broken = []
-    if fidelity.drop is not None and round(fidelity.drop - allowed, 9) > 0:
-        broken.append(f"It loses {fidelity.drop:.2f} points, over the limit of {allowed:.2f}.")
-    if changed > (most := allowed / _POINTS_FOR_A_PERCENT_CHANGED):
+    whole, changed = Budget(fidelity.max_drop), _changed(fidelity)
+    allowed, broken = whole.scaled(share), []
+    if fidelity.drop is not None and not allowed.allows(fidelity.drop):
+        broken.append(
+            f"It loses {fidelity.drop:.2f} points, over the limit of {allowed.max_drop:.2f}."
+        )
+    if not allowed.allows(changed * _POINTS_FOR_A_PERCENT_CHANGED):
+        most = allowed.max_drop / _POINTS_FOR_A_PERCENT_CHANGED
         broken.append(f"It changes {changed:.2f}% of the answers, over the limit of {most:.2f}%.")
-    if fidelity.estimate is not None and fidelity.estimate > fidelity.max_drop and not broken:
+    if fidelity.estimate is not None and not whole.allows(fidelity.estimate) and not broken:
         broken.append(
             f"It loses an estimated {fidelity.estimate:.2f} points, over the limit of "
-            f"{fidelity.max_drop:.2f}."
+            f"{whole.max_drop:.2f}."
         )
-    broken += [
-        f"Output {output.name} has a signal-to-noise ratio of {output.snr_db:.1f} dB, under the "
-        f"limit of {output.floor_db + margin_db:g} dB."
-        for output in fidelity.outputs
-        if output.floor_db is not None and output.snr_db < output.floor_db + margin_db
-    ]
+    for output in fidelity.outputs:
+        if output.floor_db is not None:
+            allowed = Budget(min_snr=output.floor_db).scaled(margin_db=margin_db)
+            if not allowed.allows_noise(output.snr_db):
+                broken.append(
+                    f"Output {output.name} has a signal-to-noise ratio of {output.snr_db:.1f} dB, "
+                    f"under the limit of {allowed.min_snr:g} dB."
+                )
     # What no average shows, such as a collapsed class.
     return broken or ([fidelity.reason] if fidelity.verdict == "missed" else [])
 

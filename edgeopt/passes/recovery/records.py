@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgeopt.budget import Budget
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.operands import has_real_weights
-from edgeopt.passes.manager import PassRun
+from edgeopt.passes.base import Declined
+from edgeopt.passes.manager import PassResult, PassRun
 
 
 @dataclass(frozen=True)
@@ -47,35 +50,38 @@ class LossyRecord:
     held_out_drop: float | None  # in float; these samples chose when to stop, so it flatters
     parameters: tuple[int, int]  # weights, before and after
     sparsity: float | None  # the share of all weights that are zero, if any layer keeps a structure
-    notes: list[str]
+    declined: list[Declined]
+    notes: list[Diagnostic]
 
 
 def summarize(
     before: Graph,
-    after: Graph,
-    passes: list[PassRun],
+    result: PassResult,
     rounds: Sequence[Round] = (),
     fidelity: Fidelity | None = None,
     seconds: float = 0.0,
 ) -> LossyRecord:
+    after, passes = result.graph, result.runs
     old, new = ([n.weights.array for n in g.nodes if has_real_weights(n)] for g in (before, after))
     parameters = sum(each.size for each in old), sum(each.size for each in new)
-    notes = [_unused(each) for each in passes if not each.changed]
+    notes = [_unused(each, result.declined) for each in passes if not each.changed]
     sparsity = None
     if after.source.keep != before.source.keep:
         sparsity = 1 - sum(map(np.count_nonzero, new)) / parameters[1]
-        notes.append(
+        message = (
             f"{sparsity:.0%} of the weights are zero. Zeros and clusters only make the file "
             "compress better: they save neither cache nor time on the chip, which stores and "
             "multiplies every weight alike. To save those, use prune-channels."
         )
+        notes.append(Diagnostic("zeros-save-nothing", "note", message))
     if fidelity:
         notes += casualties(before, reshaped=all(each.name != "cluster" for each in passes))
-    if fidelity and (fidelity.verdict == "missed" or (fidelity.drop or 0) > fidelity.max_drop):
-        notes.append(
-            "In float, recovery ended outside the budget on the selection samples. Give it a "
-            "longer --time-budget or more data, or ask for less."
-        )
+        if fidelity.verdict == "missed" or not Budget(fidelity.max_drop).allows(fidelity.drop or 0):
+            message = (
+                "In float, recovery ended outside the budget on the validation samples. Give it a "
+                "longer --time-budget or more data, or ask for less."
+            )
+            notes.append(Diagnostic("recovery-fell-short", "warning", message))
     return LossyRecord(
         passes,
         list(rounds),
@@ -85,23 +91,21 @@ def summarize(
         held_out_drop=fidelity.drop if fidelity else None,
         parameters=parameters,
         sparsity=sparsity,
+        declined=result.declined,
         notes=notes,
     )
 
 
-def casualties(before: Graph, reshaped: bool) -> list[str]:
+def casualties(before: Graph, reshaped: bool) -> Iterator[Diagnostic]:
     """What the model came with that a recovered change may have cost it."""
-    notes = []
     if before.source.ranges:
-        notes.append("The ranges from quantization-aware training no longer held, and are gone.")
+        message = "The ranges from quantization-aware training no longer held, and are gone."
+        yield Diagnostic("learned-ranges-lost", "note", message)
     if reshaped and "clusters" in before.source.keep.values():
-        notes.append("The model came clustered, and may no longer be: end with the cluster pass.")
-    return notes
+        message = "The model came clustered, and may no longer be: end with the cluster pass."
+        yield Diagnostic("clusters-lost", "warning", message)
 
 
-def _unused(each: PassRun) -> str:
-    fits = each.name == "prune-channels" and not each.options.keys() & {"ratio", "size"}
-    why = (
-        "the model already fits the cache. Give it ratio= or size=" if fits else "it found no match"
-    )
-    return f"{each.name} changed nothing: {why}."
+def _unused(run: PassRun, declined: Sequence[Declined]) -> Diagnostic:
+    why = next((each.reason for each in declined if each.name == run.name), "it found no match")
+    return Diagnostic("pass-changed-nothing", "note", f"{run.name} changed nothing: {why}.")

@@ -18,7 +18,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.passes.base import Context, Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import runnable
-from edgeopt.passes.manager import run_passes
+from edgeopt.passes.manager import PassResult, run_passes
 from edgeopt.passes.recovery.conditioning import Conditioning
 from edgeopt.passes.recovery.features import Features
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
@@ -79,18 +79,17 @@ def apply_lossy(
     stages = [list(stage) for _, stage in groupby(passes, _stage)]
     if context.data is None:
         bare = run_passes(graph, passes, context, reconstruct)
-        return bare.graph, summarize(graph, bare.graph, bare.runs)
+        return bare.graph, summarize(graph, bare)
     distiller = Distiller(original or graph, context, recovery or Recovery())
-    result, changes, fidelity = fold(graph, context), [], None
+    result, fidelity = PassResult(fold(graph, context)), None
     for index, stage in enumerate(stages):
-        before, until = result, distiller.deadline(1 / (len(stages) - index))
-        done = run_passes(result, stage, distiller.context, reconstruct)
-        result = done.graph
-        changes += done.runs
-        if result is not before:
-            result, fidelity = distiller.recover(result, until)
-    result = distiller.finished(result) if fidelity else graph
-    return result, summarize(graph, result, changes, distiller.rounds, fidelity, distiller.seconds)
+        before, until = result.graph, distiller.deadline(1 / (len(stages) - index))
+        result = result.then(run_passes(before, stage, distiller.context, reconstruct))
+        if result.graph is not before:
+            recovered, fidelity = distiller.recover(result.graph, until)
+            result = replace(result, graph=recovered)
+    result = replace(result, graph=distiller.finished(result.graph) if fidelity else graph)
+    return result.graph, summarize(graph, result, distiller.rounds, fidelity, distiller.seconds)
 
 
 def _stage(each: Pass) -> int:

@@ -50,8 +50,8 @@ def test_a_pass_with_nothing_to_do_says_so_and_leaves_the_graph():
         graph, choose_passes("hard-swish-to-relu6,prune-channels"), with_data(graph)
     )
     assert result is graph
-    assert "found no match" in record.notes[0]
-    assert "already fits" in record.notes[1]
+    assert "found no match" in record.notes[0].message
+    assert "already fits" in record.notes[1].message
 
 
 def test_a_harmless_change_is_not_trained():
