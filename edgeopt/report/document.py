@@ -31,7 +31,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if is_dataclass(value):
-        return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+        found = {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+        if "notes" in found:  # in schema 1, sentences
+            found["notes"] = [getattr(note, "message", note) for note in vars(value)["notes"]]
+        return found
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
