@@ -231,7 +231,9 @@ def random_graph(seed, length=10):
 
 
 def spelled_out(graph):
-    """BatchNorm and Dropout in ops that LiteRT runs, without help from the passes under test."""
+    """BatchNorm, Dropout and int8 weights in plain float ops, without the passes under test."""
+    packed = (value for node in graph.nodes for value in node.inputs if value.is_constant)
+    graph = graph.substitute({v: Value.constant(v.name, v.real) for v in packed if v.quant})
 
     @rule((Op.BATCH_NORM, Op.DROPOUT))
     def spell(b, node):

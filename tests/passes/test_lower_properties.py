@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 from edgeopt.analysis.precision import as_if_quantized
@@ -25,14 +26,42 @@ from tests.graphs import assert_close, assert_same_function, random_inputs
 from tests.ir.examples import EXAMPLES, example
 from tests.predicting import int8
 from tests.random_graphs import quantized, random_graph, spelled_out, steps_apart
-from tests.unusual_graphs import FIVE_AXES, on_five_axes
+from tests.rare_graphs import rare_graph
+from tests.unusual_graphs import FIVE_AXES, int8_lstm, on_five_axes
 
 EDGETPU = TARGETS["edgetpu"]
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_each_pass_alone_keeps_the_function(seed):
-    graph = random_graph(seed)
+def random_lstm(seed):
+    features, units = np.random.default_rng(seed).integers((901, 8), (1300, 56)).tolist()
+    return int8_lstm(features, units, coupled=bool(seed % 2))
+
+
+IN_FLOAT = {
+    **{f"random {seed}": partial(random_graph, seed) for seed in range(100)},
+    **{f"rare {seed}": partial(rare_graph, seed) for seed in range(40)},
+}
+LSTM_SEEDS = range(4)
+
+
+def test_every_exact_pass_fires_on_the_graphs_that_it_is_tested_on():
+    graphs = [*(make() for make in IN_FLOAT.values()), *map(random_lstm, LSTM_SEEDS)]
+    idle = [each.name for each in EXACT if all(each(g, Context(EDGETPU)) is g for g in graphs)]
+    assert idle == []
+
+
+@pytest.mark.parametrize("seed", LSTM_SEEDS)
+def test_each_pass_alone_keeps_an_int8_lstm_within_rounding(seed):
+    graph = random_lstm(seed)
+    inputs = random_inputs(graph)
+    for each in EXACT:
+        if (result := each(graph, Context(EDGETPU))) is not graph:
+            assert steps_apart(graph, result, inputs).max() <= 2
+
+
+@pytest.mark.parametrize("name", IN_FLOAT)
+def test_each_pass_alone_keeps_the_function(name):
+    graph = IN_FLOAT[name]()
     inputs = random_inputs(graph)
     expected = Runner(spelled_out(graph))(*inputs)
     for each in EXACT:
