@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from edgeopt.targets.catalog import get_target
+
 from . import flags
 from .output import finish
 
@@ -20,7 +22,7 @@ from .output import finish
 @click.option(
     "--strict",
     is_flag=True,
-    help="As --check, but pass only a file that the Edge TPU compiler can take as it is.",
+    help="As --check, but pass only a file that the target's compiler can take as it is.",
 )
 @click.option("--layers", is_flag=True, help="List each op's placement, cost and cache use.")
 @click.option("--separately", is_flag=True, help="Give each model a device of its own.")
@@ -43,20 +45,19 @@ def analyze(
 ) -> None:
     """Say what the compiler will do with each MODEL as it stands, and what to change.
 
-    A float model is judged as if it were quantized. A compiled *_edgetpu.tflite gives its real
+    A float model is judged as if it were quantized. A compiled file gives its real
     cached and streamed bytes. Several models are judged as compiled together, sharing one cache.
     """
     from edgeopt.api import analyzing
     from edgeopt.bundle.files import write_file
-    from edgeopt.report.terminal import show_analysis
-    from edgeopt.report.words import check_result
+    from edgeopt.report.terminal import show_analysis, show_check
 
-    if strict and keywords["target"] != "edgetpu":
-        raise click.UsageError("--strict is about the Edge TPU compiler. Use --check alone.")
+    if strict and get_target(keywords["target"]).compiler is None:
+        raise click.UsageError("--strict needs a target with a compiler. Use --check alone.")
     result = analyzing.analyze(models, together=not separately, **keywords)
     if html:
         write_file(html, result.to_html().encode(), result.origin.inputs)
-    check = check or strict
-    failed = check and not (result.ready_to_compile if strict else result.maps_and_fits)
-    ending = check_result(result.report, strict) if check else ""
-    finish(result.report, as_json, lambda: show_analysis(result.report, layers) + ending, failed)
+    report, check = result.record, check or strict
+    passed = report.ready_to_compile if strict else report.maps_and_fits
+    ending = show_check(report, passed, strict) if check else ""
+    finish(report, as_json, lambda: show_analysis(report, layers) + ending, check and not passed)

@@ -10,7 +10,7 @@ from .output import finish, progress_unless
 
 @click.command(
     "compile",
-    short_help="Run edgetpu_compiler, and set its figures beside the prediction.",
+    short_help="Run the device's compiler, and set its figures beside the prediction.",
     context_settings={"ignore_unknown_options": True},
 )
 @click.argument("arguments", metavar="MODEL... [FLAGS]", nargs=-1, required=True, type=flags.PATH)
@@ -33,7 +33,8 @@ def compile_(
     The compiler's own flags pass through, as in `edgeopt compile model.tflite -a -n 2`. Put them
     after `--` if they clash with those below. Without a compiler, it prints the command to run.
     """
-    from edgeopt.api.compiling import compile_tflite, find_compiler
+    from edgeopt.api.compiling import compile_tflite
+    from edgeopt.bundle.compiling import find_compiler
     from edgeopt.report.terminal import show_compilation
     from edgeopt.targets.compiler import Invocation
 
@@ -41,7 +42,7 @@ def compile_(
     asked = Invocation(find_compiler(compiler), passed, compiler_time_limit, not no_search)
     with progress_unless(quiet):
         report = compile_tflite(models, output, asked)
-    failed = bool(report["actual"] and not report["actual"]["ok"])
+    failed = bool(report.compiled.actual and not report.compiled.actual.ok)
     finish(report, as_json, lambda: show_compilation(report), failed)
 
 

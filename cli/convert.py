@@ -23,5 +23,5 @@ def convert(model: str, output: str, as_json: bool, quiet: bool, **loading: Any)
     from edgeopt.api import converting
 
     with progress_unless(quiet):
-        report = converting.convert(model, output, **loading).report
+        report = converting.convert(model, output, **loading).record
     finish(report, as_json, lambda: f"Wrote {printable(output)}\n")

@@ -36,6 +36,6 @@ def evaluate(as_json: bool, quiet: bool, **keywords: Any) -> None:
             "--max-drop and --min-snr need --against, the model to compare with."
         )
     with progress_unless(quiet):
-        report = evaluating.evaluate(**keywords).report
-    failed = has_budget and report["accuracy"]["verdict"] in WITHHELD
+        report = evaluating.evaluate(**keywords).record
+    failed = has_budget and report.accuracy is not None and report.accuracy.verdict in WITHHELD
     finish(report, as_json, lambda: show_evaluation(report), failed)

@@ -7,11 +7,14 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgeopt import progress
+
+if TYPE_CHECKING:
+    from edgeopt.report.document import Document
 
 
 class _Pipe(io.FileIO):
@@ -46,10 +49,10 @@ def _prepared(descriptor: int, stream: Any) -> Any:
 
 
 def show_error_as_json(message: str) -> None:
-    from edgeopt.report.document import document, to_json
+    from edgeopt.report.document import ErrorReport, to_json
 
     with suppress(OSError):  # stdout may be what failed
-        click.echo(to_json(document("error", error=message)), nl=False)
+        click.echo(to_json(ErrorReport(error=message)), nl=False)
 
 
 def progress_unless(quiet: bool) -> AbstractContextManager[None]:
@@ -57,7 +60,7 @@ def progress_unless(quiet: bool) -> AbstractContextManager[None]:
 
 
 def finish(
-    report: dict[str, Any], as_json: bool, as_text: Callable[[], str], failed: bool = False
+    report: Document, as_json: bool, as_text: Callable[[], str], failed: bool = False
 ) -> None:
     from edgeopt.report.document import to_json
 

@@ -26,4 +26,4 @@ def passes(names: tuple[str, ...], as_json: bool) -> None:
     from edgeopt.report.terminal import show_passes
 
     report = describe_passes(names)
-    finish(report, as_json, lambda: show_passes(report["passes"], bool(names)))
+    finish(report, as_json, lambda: show_passes(report, bool(names)))

@@ -41,6 +41,12 @@ def _words(context: click.Context, flag: click.Parameter, text: str | None) -> l
     help="Passes besides those that the target needs. `edgeopt passes` lists them.",
 )
 @click.option(
+    "--skip-passes",
+    multiple=True,
+    metavar="NAME,...",
+    help="Exact passes to leave out of those that the target runs.",
+)
+@click.option(
     "--optimize",
     type=click.Choice(["latency"]),
     help="Choose lossy passes for the fastest model within --max-drop.",
@@ -121,7 +127,7 @@ def rewrite(
     float.
     """
     from edgeopt.api import rewriting
-    from edgeopt.api.compiling import find_compiler
+    from edgeopt.bundle.compiling import find_compiler
     from edgeopt.bundle.files import prepare_folder
 
     # These mistakes should not wait for the end of a long run.
@@ -142,8 +148,7 @@ def rewrite(
 def finish_rewrite(result: Rewrite, folder: Path, as_json: bool, strict: bool = False) -> None:
     from edgeopt.report.terminal import show_rewrite
 
-    report = result.report
-    compiled = (report["compilation"] or {}).get("actual")
+    report = result.record
     falls_short = result.withheld or (strict and result.verdict != "passed")
-    failed = falls_short or bool(compiled and not compiled["ok"])
+    failed = falls_short or bool(report.compiler_run and not report.compiler_run.ok)
     finish(report, as_json, lambda: show_rewrite(report, folder), failed)

@@ -24,3 +24,6 @@ class Diagnostic:
     severity: Severity
     message: str
     remedy: Remedy | None = None
+
+    def __str__(self) -> str:
+        return self.message

@@ -51,4 +51,5 @@ def pictures():
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    monkeypatch.setattr("edgeopt.targets.edgetpu.compiler.PROGRAM", "no-such-compiler")
+    without = (each for each in os.get_exec_path() if not Path(each, "edgetpu_compiler").exists())
+    monkeypatch.setenv("PATH", os.pathsep.join(without))

@@ -9,58 +9,51 @@ from typing import Any, Unpack
 from edgeopt.analysis.findings import Prediction
 from edgeopt.analysis.prediction import predict, predict_together
 from edgeopt.api.result import Loading, Result, load_several
-from edgeopt.errors import EdgeoptError, ModelError
-from edgeopt.ir.graph import Graph
-from edgeopt.passes.lower import as_judged, canonicalize, lower
-from edgeopt.report.document import document, to_json
-from edgeopt.targets.catalog import get_target
+from edgeopt.errors import EdgeoptError
+from edgeopt.ir.shapes import open_input
+from edgeopt.passes.lower import as_judged
+from edgeopt.report import advice, diagnostics
+from edgeopt.report.document import NextStep, to_json
+from edgeopt.report.records import AnalysesReport, AnalysisReport
+from edgeopt.report.remedies import Remedies
+from edgeopt.targets.catalog import DEFAULT_TARGET, get_target
 
 
 class Analysis(Result):
-    """For several models, `report["models"]` has an entry each, and the model is the first."""
+    """For several models, the report's `models` has an entry each, and the model is the first."""
+
+    record: AnalysisReport | AnalysesReport
 
     def __init__(
         self, models: Sequence[Result], predictions: Sequence[Prediction], together: bool
     ) -> None:
-        inputs = tuple(path for model in models for path in model.origin.inputs)
-        super().__init__(models[0].graph, replace(models[0].origin, inputs=inputs))
         self.maps_and_fits = all(each.maps_and_fits for each in predictions)
         self.ready_to_compile = all(each.ready_to_compile for each in predictions)
-        reports = [
-            document(
-                "analysis",
-                prediction,
-                source=model.origin.source,
-                maps_and_fits=prediction.maps_and_fits,
-                ready_to_compile=prediction.ready_to_compile,
-                once_rewritten=_once_rewritten(model.graph, prediction),
-                notes=[*model.graph.source.notes, *prediction.notes],
-            )
-            for model, prediction in zip(models, predictions)
-        ]
-        self.report = reports[0]
-        if len(reports) > 1:
-            self.report = document(
-                "analyses",
-                together=together,
-                maps_and_fits=self.maps_and_fits,
-                ready_to_compile=self.ready_to_compile,
-            ) | {"models": reports}
+        reports = [analysis_report(*pair, together) for pair in zip(models, predictions)]
+        several = AnalysesReport(
+            together=together,
+            maps_and_fits=self.maps_and_fits,
+            ready_to_compile=self.ready_to_compile,
+            models=reports,
+        )
+        inputs = tuple(path for model in models for path in model.origin.inputs)
+        origin = replace(models[0].origin, inputs=inputs)
+        super().__init__(models[0].graph, origin, several if reports[1:] else reports[0])
 
     def to_html(self) -> str:
         from edgeopt.report.page import render_page
 
-        return render_page(self.report)
+        return render_page(self.record)
 
     def _files(self) -> dict[str, bytes]:
         return {
             f"{self._stem}_analysis.html": self.to_html().encode(),
-            f"{self._stem}_analysis.json": to_json(self.report).encode(),
+            f"{self._stem}_analysis.json": to_json(self.record).encode(),
         }
 
 
 def analyze(
-    model: Any, target: str = "edgetpu", *, together: bool = True, **loading: Unpack[Loading]
+    model: Any, target: str = DEFAULT_TARGET, *, together: bool = True, **loading: Unpack[Loading]
 ) -> Analysis:
     """Predict each op's placement, the cache fit and the latency. It needs no data.
 
@@ -79,16 +72,23 @@ def analyze(
     return Analysis(models, [predict(graph, device) for graph in graphs], together)
 
 
-def _once_rewritten(graph: Graph, as_it_stands: Prediction) -> Prediction | None:
-    """The outlook after the exact passes, where they have something to cure."""
-    is_curable = as_it_stands.quantization == "weight-only" or any(
-        op.fix for op in as_it_stands.ops
+def analysis_report(
+    model: Result, prediction: Prediction, together: bool = False
+) -> AnalysisReport:
+    remedies = Remedies.before_rewriting(model.graph, prediction)
+    found = [*diagnostics.of_prediction(prediction, remedies)]
+    found += diagnostics.as_warnings("reading", model.graph.source.notes)
+    is_curable = prediction.quantization == "weight-only" or remedies.lowering_helps(prediction)
+    outlook = remedies.outlook if is_curable and remedies.graph else None
+    step = advice.after_analysis(prediction, remedies, model.origin.arguments, together)
+    if open_input(model.graph) and not prediction.compiled:
+        step = NextStep("run this again with --input-shape and the real size.")
+    return AnalysisReport(
+        prediction=prediction,
+        source=model.origin.file,
+        maps_and_fits=prediction.maps_and_fits,
+        ready_to_compile=prediction.ready_to_compile,
+        once_rewritten=outlook,
+        diagnostics=[*found, diagnostics.of_outlook(outlook)] if outlook else found,
+        next_step=step,
     )
-    is_sound = as_it_stands.maps and not as_it_stands.may_fail
-    if is_sound or as_it_stands.target == "cpu" or not is_curable:
-        return None
-    target = get_target(as_it_stands.target)
-    try:
-        return predict(lower(canonicalize(graph), target), target)
-    except ModelError:  # an open input size, which the notes already name
-        return None

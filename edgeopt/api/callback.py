@@ -8,11 +8,12 @@ from typing import Any, Unpack
 import keras
 
 from edgeopt.analysis.prediction import predict
+from edgeopt.api.analyzing import analysis_report
 from edgeopt.api.result import Loading, load
 from edgeopt.errors import ModelError, TargetWarning
 from edgeopt.passes.lower import canonicalize, lower
-from edgeopt.report.advice import problems, remarks
-from edgeopt.report.document import Json, document
+from edgeopt.report.document import Json, plain
+from edgeopt.report.words import told
 from edgeopt.targets.catalog import DEFAULT_TARGET, get_target
 
 
@@ -32,10 +33,12 @@ class TargetCheck(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_begin(self, logs: Any = None) -> None:
         try:
-            graph = lower(canonicalize(load(self.model, **self.loading).graph), self.target)
-            self.report = document("analysis", predict(graph, self.target))
-            risks = remarks(self.report) if self.report["may_fail"] else []
-            found = " ".join([*problems(self.report), *risks])
+            model = load(self.model, **self.loading)
+            prediction = predict(lower(canonicalize(model.graph), self.target), self.target)
+            analysis = analysis_report(model, prediction)
+            self.report = plain(analysis)
+            problems = (each for each in analysis.diagnostics if each.severity != "note")
+            found = "" if prediction.maps_and_fits else " ".join(map(told, problems))
         except ModelError as error:
             found = f"The model could not be checked. {error}"
         if found and self.strict:

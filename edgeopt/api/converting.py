@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from edgeopt.api.result import Loading, Result, keras_file, load
+from edgeopt.api.result import Loading, Result, load, model_report
 from edgeopt.bundle.files import StrPath, write_file
 from edgeopt.bundle.folder import describe
+from edgeopt.bundle.keras import keras_file
 from edgeopt.errors import EdgeoptError, ModelError
 
 
@@ -24,7 +26,8 @@ def convert(model: Any, output: StrPath | None = None, **loading: Unpack[Loading
         )
     if path:
         is_keras = path.suffix == ".keras"
-        content = keras_file(result.to_keras("keras"), ".keras") if is_keras else result.tflite
+        content = keras_file(result.trainable, "keras", ".keras") if is_keras else result.tflite
         write_file(path, content, result.origin.inputs)
-        result.report["files"] = [describe("float", path.name, content)]
+        files = [describe("float", path.name, content)]
+        result.record = replace(model_report(result.graph, result.origin), files=files)
     return result

@@ -12,7 +12,7 @@ from edgeopt.bundle.files import StrPath
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
-from edgeopt.evaluation.fidelity import assess, compare
+from edgeopt.evaluation.fidelity import Fidelity, assess, compare
 from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import require_static
@@ -24,16 +24,16 @@ from edgeopt.preprocessing.choice import Choice, choose_preprocess
 from edgeopt.preprocessing.evidence import preprocess_of_file
 from edgeopt.preprocessing.folding import holds_preprocessing
 from edgeopt.progress import say
-from edgeopt.report.document import Json, document, to_json
+from edgeopt.report.diagnostics import as_warnings
+from edgeopt.report.document import to_json
+from edgeopt.report.records import ChosenPreprocessing, EvaluationReport
 
 
 class Evaluation(Result):
-    def __init__(self, model: Result, report: Json) -> None:
-        super().__init__(model.graph, model.origin)
-        self.report = report
+    record: EvaluationReport
 
     def _files(self) -> dict[str, bytes]:
-        return {f"{self._stem}_evaluation.json": to_json(self.report).encode()}
+        return {f"{self._stem}_evaluation.json": to_json(self.record).encode()}
 
 
 def evaluate(
@@ -73,21 +73,20 @@ def evaluate(
         comparison = compare(
             reference, candidate, _as_taken_by(candidate, opened, choice), options.budget
         ).doubted(choice.conflicts)
-    notes = [note for each in models for note in each.graph.source.notes]
-    notes += [*opened.notes, *choice.assumptions, *(() if comparison else choice.conflicts)]
-    return Evaluation(
-        models[0],
-        document(
-            "evaluation",
-            model=candidate.source.name,
-            against=original.source.name if comparison else None,
-            samples=len(opened),
-            preprocessing={"option": choice.option, "reason": choice.reason},
-            scores=comparison.candidate if comparison else assess(reference),
-            accuracy=comparison,
-            notes=notes,
-        ),
+    measured = comparison or assess(reference)
+    found = [told for each in models for told in each.record.diagnostics]
+    found += as_warnings("data", opened.notes) + as_warnings("assumed", choice.assumptions)
+    found += as_warnings("preprocessing", () if comparison else choice.conflicts)
+    report = EvaluationReport(
+        model=candidate.source.name,
+        against=original.source.name if comparison else None,
+        samples=len(opened),
+        preprocessing=ChosenPreprocessing(choice.option, choice.reason),
+        scores=measured.candidate if isinstance(measured, Fidelity) else measured,
+        accuracy=comparison,
+        diagnostics=found + as_warnings("measurement", measured.warnings),
     )
+    return Evaluation(models[0].graph, models[0].origin, report)
 
 
 def _forms(graph: Graph) -> tuple[Graph, Graph]:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from edgeopt.bundle.files import StrPath, safe_stem, write_files
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.keras.writer import to_keras
 from edgeopt.formats.load import CustomObjects, load_model, takes_weights
 from edgeopt.formats.shapes import InputShapes
+from edgeopt.formats.tflite.metadata import with_updated_metadata
+from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
-from edgeopt.report.document import Json, document
-from edgeopt.report.records import TensorSpec
-from edgeopt.scratch import scratch_folder
+from edgeopt.passes.learned_ranges import clipped
+from edgeopt.passes.lower import canonicalize, runnable
+from edgeopt.report.diagnostics import as_warnings
+from edgeopt.report.document import Document, Json, plain
+from edgeopt.report.records import ModelFile, ModelReport, TensorSpec
 
 
 class Loading(TypedDict, total=False):
@@ -31,52 +35,39 @@ class Loading(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Origin:
-    path: str | None = None  # as it was given; None for a model that came from memory
-    bytes: int | None = None
-    inputs: tuple[Path, ...] = ()  # the files that saving must never replace
-
-    @property
-    def source(self) -> Json:
-        return {"path": self.path, "bytes": self.bytes}
+    file: ModelFile
+    inputs: tuple[Path, ...]  # the files that saving must never replace
+    arguments: tuple[str, ...]  # that make a command read this very model; none if no command can
 
 
 class Result:
     """A model, with a report on it. Any function of the API takes one in place of a path."""
 
-    def __init__(self, graph: Graph, origin: Origin) -> None:
+    def __init__(self, graph: Graph, origin: Origin, record: Document) -> None:
         self.graph, self.origin = graph, origin
+        self.record = record  # typed, for the views
 
     @cached_property
     def report(self) -> Json:
         """Plain data that `json.dumps` takes."""
-        graph = self.graph
-        return document(
-            "model",
-            model=graph.source.name,
-            source=self.origin.source,
-            inputs=[TensorSpec.of(value) for value in graph.inputs],
-            outputs=[TensorSpec.of(value) for value in graph.outputs],
-            notes=graph.source.notes,
-        )
+        report: Json = plain(self.record)
+        return report
 
     @cached_property
     def tflite(self) -> bytes:
         """The same function as a TFLite file: in float, unless the model came quantized."""
-        from edgeopt.formats.tflite.metadata import with_updated_metadata
-        from edgeopt.formats.tflite.writer import write_tflite
-
         if self.graph.is_quantized:
             return write_tflite(self.graph)
-        return write_tflite(with_updated_metadata(as_runnable(self.graph), takes_pixels=False))
+        folded = runnable(clipped(canonicalize(self.graph)))  # as any converter would leave it
+        return write_tflite(with_updated_metadata(folded, takes_pixels=False))
+
+    @property
+    def trainable(self) -> Graph:
+        return clipped(canonicalize(self.graph) if self.graph.is_from_tflite else self.graph)
 
     def to_keras(self, flavour: str | None = None) -> Any:
         """A new, trainable float model: "keras" or "tf_keras", by default as it came."""
-        from edgeopt.formats.keras.writer import to_keras
-        from edgeopt.passes.learned_ranges import clipped
-        from edgeopt.passes.lower import canonicalize
-
-        graph = self.graph
-        return to_keras(clipped(canonicalize(graph) if graph.is_from_tflite else graph), flavour)
+        return to_keras(self.trainable, flavour)
 
     def save(self, folder: StrPath) -> list[Path]:
         """Write the result's files into the folder, and return their paths."""
@@ -102,7 +93,6 @@ def load(model: Any, **loading: Unpack[Loading]) -> Result:
     """
     if unknown := loading.keys() - Loading.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    origin = model.origin if isinstance(model, Result) else _origin_of(model, loading)
     graph = load_model(
         model.graph if isinstance(model, Result) else model,
         input_shapes=loading.get("input_shape"),
@@ -110,7 +100,18 @@ def load(model: Any, **loading: Unpack[Loading]) -> Result:
         custom_objects=loading.get("custom_objects"),
         weights=loading.get("weights"),
     )
-    return Result(graph, origin)
+    origin = _origin_of(model, loading)
+    return Result(graph, origin, model_report(graph, origin))
+
+
+def model_report(graph: Graph, origin: Origin) -> ModelReport:
+    return ModelReport(
+        model=graph.source.name,
+        source=origin.file,
+        inputs=[TensorSpec.of(value) for value in graph.inputs],
+        outputs=[TensorSpec.of(value) for value in graph.outputs],
+        diagnostics=as_warnings("reading", graph.source.notes),
+    )
 
 
 def load_several(models: Sequence[Any], loading: Loading) -> list[Result]:
@@ -124,29 +125,36 @@ def load_several(models: Sequence[Any], loading: Loading) -> list[Result]:
     return [load(each, **(loading if takes else without)) for each, takes in zip(models, takers)]
 
 
-def as_runnable(graph: Graph) -> Graph:
-    """With BatchNorm folded and activations fused, as any converter would leave it."""
-    from edgeopt.passes.learned_ranges import clipped
-    from edgeopt.passes.lower import canonicalize, runnable
-
-    return runnable(clipped(canonicalize(graph)))
-
-
-def keras_file(model: Any, suffix: str) -> bytes:
-    """Keras saves only to a path, and calls .h5 legacy when it does."""
-    with scratch_folder() as scratch, warnings.catch_warnings(action="ignore"):
-        path = scratch / f"model{suffix}"
-        model.save(str(path))
-        return path.read_bytes()
-
-
 def paths_among(*given: object) -> Iterator[Path]:
     return (Path(each).absolute() for each in given if isinstance(each, str | os.PathLike))
 
 
 def _origin_of(model: Any, loading: Loading) -> Origin:
     inputs = tuple(paths_among(model, loading.get("weights"), loading.get("custom_objects")))
-    if isinstance(model, str | os.PathLike):
-        size = os.path.getsize(model) if os.path.isfile(model) else None  # noqa: PTH113, PTH202
-        return Origin(os.fspath(model), size, inputs)
-    return Origin(None, len(model) if isinstance(model, bytes) else None, inputs)
+    if isinstance(model, Result):
+        origin = model.origin
+    elif isinstance(model, str | os.PathLike):
+        path = os.fspath(model)
+        size = os.path.getsize(path) if os.path.isfile(path) else None  # noqa: PTH113, PTH202
+        origin = Origin(ModelFile(path, size), inputs, (f"./{path}" if path[:1] == "-" else path,))
+    else:
+        return Origin(ModelFile(None, len(model) if isinstance(model, bytes) else None), inputs, ())
+    if not origin.arguments or isinstance(loading.get("custom_objects"), Mapping):
+        return replace(origin, arguments=())
+    return replace(origin, arguments=(*origin.arguments, *_flags(loading)))
+
+
+def _flags(loading: Loading) -> Iterator[str]:
+    shapes: Any = loading.get("input_shape") or {}
+    if isinstance(shapes, Mapping):
+        named = [(f"{name}=", shape) for name, shape in shapes.items()]
+    else:
+        named = [("", shape) for shape in (shapes if isinstance(shapes[0], Sequence) else [shapes])]
+    for name, shape in named:
+        yield from ("--input-shape", name + ",".join(str(side or 1) for side in shape))
+    if loading.get("trust_model"):
+        yield "--trust-model"
+    if objects := loading.get("custom_objects"):
+        yield from ("--custom-objects", str(objects))
+    if weights := loading.get("weights"):
+        yield from ("--weights", str(weights))

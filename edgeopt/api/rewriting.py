@@ -11,28 +11,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from edgeopt import progress
-from edgeopt.api.compiling import compile_files, find_compiler
-from edgeopt.api.hand_over import hand_over
-from edgeopt.api.result import Loading, Origin, Result, keras_file, load, paths_among
-from edgeopt.bundle.files import Moves, StrPath, alone_in, safe_stem, write_files
-from edgeopt.bundle.folder import PAGE, REPORT, describe, is_usable, make_way, mark_of
-from edgeopt.errors import EdgeoptError, ModelError
-from edgeopt.formats.keras.writer import to_keras
+from edgeopt.api.result import Loading, Origin, Result, load, paths_among
+from edgeopt.bundle.compiling import find_compiler
+from edgeopt.bundle.files import StrPath, safe_stem
+from edgeopt.bundle.folder import REPORT
+from edgeopt.diagnostic import Diagnostic
+from edgeopt.errors import EdgeoptError
 from edgeopt.formats.tflite.reader import read_tflite
+from edgeopt.ir.graph import Graph
 from edgeopt.options import Options, PreprocessOption
 from edgeopt.passes.base import Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
-from edgeopt.report.document import Json, document, plain, to_json
-from edgeopt.report.records import Outcome, Verdict
-from edgeopt.targets.catalog import get_target
+from edgeopt.pipeline.delivery import Delivery, deliver
+from edgeopt.report import advice, diagnostics
+from edgeopt.report.document import plain
+from edgeopt.report.records import ModelFile, Outcome, Report, Verdict
+from edgeopt.report.remedies import Remedies
 from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
 if TYPE_CHECKING:
     from edgeopt.evaluation.saliency import Saliency
 
 _OPTIONS = {field.name for field in fields(Options)}
-_Files = dict[str, tuple[str, bytes]]  # by role: the name and the content
 
 
 class RewriteKeywords(Loading, total=False):
@@ -45,6 +46,7 @@ class RewriteKeywords(Loading, total=False):
     preprocess: PreprocessOption
     task: str | None
     passes: str | Sequence[str | Pass]
+    skip_passes: str | Sequence[str]
     optimize: Literal["latency"] | None
     link: str
     quantize: Literal["auto", "minmax", "tuned", "finetune", "qat"]
@@ -63,42 +65,35 @@ class RewriteKeywords(Loading, total=False):
 class Rewrite(Result):
     """`tflite` is the file for the device, even if it must not be shipped: look at `withheld`."""
 
+    record: Report
+
     def __init__(
         self, outcome: Outcome, origin: Origin, options: Options, saliency: Sequence[Saliency]
     ) -> None:
         self._outcome, self._saliency = outcome, saliency
-        super().__init__(read_tflite(outcome.tflite, outcome.report.model), origin)
+        self._unsaved = _concluded(outcome, origin.file, options)
+        written = read_tflite(outcome.tflite, outcome.report.model)
+        super().__init__(written, replace(origin, arguments=()), self._unsaved)
         self.tflite = outcome.tflite
-        is_packable = bool(outcome.rewritten.source.keep)  # it has zeros or clusters
-        self.report = document(
-            "rewrite",
-            outcome.report,
-            source=origin.source,
-            notes=[*outcome.report.notes, *(each.message for each in outcome.report.diagnostics)],
-            stem=self._stem,
-            seed=options.seed,
-            tflite_bytes=len(self.tflite),
-            gzip_bytes=len(gzip.compress(self.tflite, 6)) if is_packable else None,
-            files=[],
-            set_aside={},
-            compilation=None,
-        )
 
     @property
     def verdict(self) -> Verdict:
-        return self._outcome.report.verdict
+        return self.record.verdict
 
     @property
     def withheld(self) -> bool:
         """Whether it must not be shipped. `save` then marks its name as rejected or unverified."""
-        return mark_of(self.report) is not None
+        return self.record.mark is not None
 
-    def to_keras(self, flavour: str | None = None) -> Any:
+    @property
+    def trainable(self) -> Graph:
         """The float model after the passes that were asked for, with the original's input."""
-        return to_keras(clipped(self._outcome.rewritten), flavour)
+        return clipped(self._outcome.rewritten)
 
     def to_html(self) -> str:
-        return self._page(self.report)
+        from edgeopt.report.page import render_page
+
+        return render_page(self.record, self._saliency)
 
     def save(
         self,
@@ -110,82 +105,27 @@ class Rewrite(Result):
         compiler_flags: Sequence[str] = (),
         compiler_time_limit: float = TIME_LIMIT,
     ) -> list[Path]:
-        """Write the model and its reports, and compile it if edgetpu_compiler is on PATH.
+        """Write the model and its reports, and compile it if the target's compiler is on PATH.
 
         `name` starts the files' names, in place of the model's. `keras` adds the trainable model.
         `compiler` is the program to use, or False for none. `report` gains the files and the
         compiler's result.
         """
-        folder, stem = Path(folder), safe_stem(name) if name else self._stem
-        target = get_target(self._outcome.report.target)
+        report = replace(self._unsaved, stem=safe_stem(name)) if name else self._unsaved
         named = None if isinstance(compiler, bool) else os.fspath(compiler)
-        program = find_compiler(named, target.name) if compiler else None
-        files = self._models(stem, keras)
-        report = self.report | plain({"stem": stem, "after": self._outcome.report.after})
-        report["files"] = [describe(role, *file) for role, file in files.items()]
-        model = [folder / name for role, (name, _) in files.items() if role == "int8"]
-        compiles = is_usable(report) and target.compiler is not None
-        predictions = [self._outcome.report.after]
-        planned = Invocation(None, compiler_flags, compiler_time_limit)
-        report["compilation"] = (
-            compile_files(model, predictions, folder, planned).report if compiles else None
+        program = find_compiler(named, report.target) if compiler else None
+        delivery = Delivery(
+            outcome=self._outcome,
+            report=report,
+            saliency=self._saliency,
+            folder=Path(folder),
+            inputs=self.origin.inputs,
+            keras=keras,
+            invocation=Invocation(program, compiler_flags, compiler_time_limit),
         )
-
-        contents = dict(files.values())
-        with alone_in(folder):
-            moves = make_way(folder, report, [*contents, PAGE, REPORT], self.origin.inputs)
-            report["set_aside"] = {old: new for old, new in moves.items() if new}
-            self._publish(folder, report, contents, moves)
-            # The model is safe on the disk before the compiler, which can take minutes, starts.
-            if compiles and program:
-                compiled = compile_files(
-                    model, predictions, folder, replace(planned, program=program)
-                )
-                report["compilation"], report["after"] = compiled.report, plain(compiled.corrected)
-                for path in compiled.files:
-                    role = "compiled" if path.suffix == ".tflite" else "compiler log"
-                    report["files"].append(describe(role, path.name, path.read_bytes()))
-                self._publish(folder, report, {}, {})
-        return [folder / name for name in (*(f["name"] for f in self.report["files"]), REPORT)]
-
-    def _models(self, stem: str, keras: bool) -> _Files:
-        outcome, report = self._outcome, self._outcome.report
-        files: _Files = {}
-        mark = mark_of(self.report)
-        if mark:
-            files[mark] = f"{stem}_{report.form}.{mark}.tflite", self.tflite
-        elif report.form != "architecture":
-            files[report.form] = f"{stem}_{report.form}.tflite", self.tflite
-        if report.form == "architecture":
-            return files | self._for_keras(f"{stem}_architecture")
-        try:
-            if keras:
-                name = f"{stem}_rewritten"
-                files |= self._for_keras(f"{name}.{mark}" if mark else name)
-            if not mark:
-                calibration = outcome.parts.calibration if outcome.parts else None
-                target = get_target(report.target)
-                files |= hand_over(target, stem, clipped(outcome.rewritten), calibration)
-        except ModelError as error:  # the TFLite file and its report still stand
-            note = f"No Keras model was written. {error}"
-            self.report["notes"] = list(dict.fromkeys([*self.report["notes"], note]))
-        return files
-
-    def _for_keras(self, stem: str) -> _Files:
-        suffix = ".h5" if self._outcome.rewritten.source.flavour == "tf_keras" else ".keras"
-        return {"keras": (stem + suffix, keras_file(self.to_keras(), suffix))}
-
-    def _publish(self, folder: Path, report: Json, models: dict[str, bytes], moves: Moves) -> None:
-        page = self._page(report).encode()
-        report = report | {"files": [*report["files"], describe("page", PAGE, page)]}
-        files = {**models, PAGE: page, REPORT: to_json(report).encode()}
-        write_files(folder, files, self.origin.inputs, moves)
-        self.report = report
-
-    def _page(self, report: Json) -> str:
-        from edgeopt.report.page import render_page
-
-        return render_page(report, self._saliency)
+        self.record = deliver(delivery)
+        self.report = plain(self.record)
+        return [Path(folder, name) for name in (*(f.name for f in self.record.files), REPORT)]
 
 
 def rewrite(
@@ -213,6 +153,29 @@ def rewrite(
     return Rewrite(outcome, replace(loaded.origin, inputs=inputs), options, maps)
 
 
+def _concluded(outcome: Outcome, source: ModelFile, options: Options) -> Report:
+    is_packable = bool(outcome.rewritten.source.keep)  # it has zeros or clusters
+    report = replace(
+        outcome.report,
+        source=source,
+        stem=safe_stem(outcome.report.model),
+        seed=options.seed,
+        tflite_bytes=len(outcome.tflite),
+        gzip_bytes=len(gzip.compress(outcome.tflite, 6)) if is_packable else None,
+        diagnostics=[],
+    )
+    remedies = Remedies(
+        outcome.rewritten, report.after, report.declined, optimized=bool(report.optimization)
+    )
+    report = report.telling(
+        *diagnostics.of_prediction(report.after, remedies),
+        *diagnostics.as_warnings("note", report.notes),
+        *outcome.report.diagnostics,
+        *diagnostics.of_rewrite(report),
+    )
+    return replace(report, next_step=advice.after_rewrite(report))
+
+
 def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
     from edgeopt.evaluation.saliency import saliency_maps
     from edgeopt.passes.lower import runnable
@@ -222,7 +185,8 @@ def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
         (parts.test or parts.calibration) for parts in (outcome.parts, outcome.parts_in_file)
     )
     if not any(before.layouts):
-        outcome.report.notes.append("There are no saliency maps: the input is not an image.")
+        message = "There are no saliency maps: the input is not an image."
+        outcome.report.diagnostics.append(Diagnostic("no-saliency", "warning", message))
         return []
     return saliency_maps(
         runnable(clipped(outcome.original)), before, outcome.tflite, after, count, seed

@@ -17,45 +17,33 @@ from itertools import count
 from pathlib import Path
 
 from edgeopt.bundle.files import Moves, is_among, safe_stem
-from edgeopt.report.document import Json
-from edgeopt.report.records import Verdict
+from edgeopt.report.records import WITHHELD, Report, SavedFile, mark_of
+from edgeopt.targets.catalog import TARGETS
 
 REPORT, PAGE = "report.json", "report.html"
-# The verdicts that keep a model from its plain name, and the word that its name then carries.
-_MARKS: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"}
-_MARKED_ENDING = rf"\.({'|'.join(_MARKS.values())})\.tflite"
-_COMPILED_ENDING = r"(_segment_\d+_of_\d+)?_edgetpu\.(tflite|log)"
-_DISPOSABLE = re.compile(rf"({_COMPILED_ENDING}|{_MARKED_ENDING}|_report\.(json|html))$")
+_MARKED_ENDING = rf"\.({'|'.join(WITHHELD.values())})\.tflite"
 
 
 @dataclass(frozen=True)
-class _Run:
+class _EarlierRun:
     stem: str
     origin: tuple[str | None, str]  # the model's file, and the target
     usable: bool
     files: set[str]  # those that are still as it wrote them
 
 
-def describe(role: str, name: str, content: bytes) -> Json:
-    """An entry of the report's `files`."""
-    return {"role": role, "name": name, "bytes": len(content), "sha256": _checksum(content)}
+def describe(role: str, name: str, content: bytes) -> SavedFile:
+    return SavedFile(role, name, len(content), _checksum(content))
 
 
-def is_usable(report: Json) -> bool:
-    return report["form"] == "int8" and not mark_of(report)
-
-
-def mark_of(report: Json) -> str | None:
-    """What a model that must not be shipped carries in its name."""
-    is_refused = report["form"] == "int8" and report["after"]["rejected"]
-    return "rejected" if is_refused else _MARKS.get(report["verdict"])
-
-
-def make_way(folder: Path, report: Json, names: Collection[str], inputs: Collection[Path]) -> Moves:
+def make_way(
+    folder: Path, report: Report, names: Collection[str], inputs: Collection[Path]
+) -> Moves:
     """The moves that must come before this run's files, `names`, take their places."""
-    stem, origin = report["stem"], (report["source"]["path"], report["target"])
+    stem, origin = report.stem, (report.source.path, report.target)
+    disposable = re.compile(rf"({_compiled_ending()}|{_MARKED_ENDING}|_report\.(json|html))$")
     present = _files_in(folder)
-    marked = (f"{stem}_int8.{mark}.tflite" for mark in _MARKS.values())
+    marked = (f"{stem}_int8.{mark}.tflite" for mark in WITHHELD.values())
     kept = present & {*names, f"{stem}_int8.tflite", *marked}
     kept |= compiled_files(folder, [f"{stem}_int8"])
     moves: Moves = {}
@@ -64,9 +52,9 @@ def make_way(folder: Path, report: Json, names: Collection[str], inputs: Collect
             # Another model's run stays whole, with its reports under that model's name.
             renamed = {name: f"{run.stem}_{name}" for name in run.files & {REPORT, PAGE}}
             moves |= {old: new for old, new in renamed.items() if new not in present}
-        elif run.origin == origin and (is_usable(report) or not run.usable):
+        elif run.origin == origin and (report.is_usable or not run.usable):
             left_over = run.files.difference(names)
-            moves |= dict.fromkeys(filter(_DISPOSABLE.search, left_over))
+            moves |= dict.fromkeys(filter(disposable.search, left_over))
             kept = kept - run.files | left_over
         else:
             kept |= run.files
@@ -76,7 +64,7 @@ def make_way(folder: Path, report: Json, names: Collection[str], inputs: Collect
 
 def compiled_files(folder: Path, stems: Collection[str]) -> set[str]:
     """What the compiler has made here of models of these names."""
-    pattern = re.compile(f"({'|'.join(map(re.escape, stems))}){_COMPILED_ENDING}")
+    pattern = re.compile(f"({'|'.join(map(re.escape, stems))})({_compiled_ending()})")
     return set(filter(pattern.fullmatch, _files_in(folder)))
 
 
@@ -84,6 +72,11 @@ def set_aside(folder: Path, names: Collection[str], inputs: Collection[Path]) ->
     """The moves to names that no longer end as a model's does. An input stays where it is."""
     movable = (name for name in sorted(names) if not is_among(folder / name, inputs))
     return {name: _backup_name(folder, name) for name in movable}
+
+
+def _compiled_ending() -> str:
+    """Of any target, since the folder's last run may have been for another."""
+    return "|".join(each.compiler.file_ending for each in TARGETS.values() if each.compiler)
 
 
 def _backup_name(folder: Path, name: str) -> str:
@@ -95,7 +88,7 @@ def _files_in(folder: Path) -> set[str]:
     return {path.name for path in folder.glob("*") if path.is_file()}
 
 
-def _read_run(folder: Path, prefix: str) -> _Run | None:
+def _read_run(folder: Path, prefix: str) -> _EarlierRun | None:
     """None where there is no report, or a file of that name that is not one of edgeopt's."""
     try:
         report = json.loads((folder / f"{prefix}{REPORT}").read_bytes())
@@ -106,7 +99,9 @@ def _read_run(folder: Path, prefix: str) -> _Run | None:
             if path.is_file() and _checksum(path.read_bytes()) == entry["sha256"]:
                 files.add(name)
         origin = report["source"]["path"], report["target"]
-        return _Run(safe_stem(report["stem"]), origin, is_usable(report), files)
+        form, is_refused = report["form"], report["after"]["rejected"]
+        usable = form == "int8" and not mark_of(form, report["verdict"], is_refused)
+        return _EarlierRun(safe_stem(report["stem"]), origin, usable, files)
     except (OSError, ValueError, LookupError, TypeError):
         return None
 

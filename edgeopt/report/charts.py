@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
+from edgeopt.analysis.findings import Prediction
+from edgeopt.data.balance import ClassMix
+from edgeopt.evaluation.scores import Scores
+from edgeopt.passes.quantize.sensitivity import LayerSensitivity
 from edgeopt.report import words
-from edgeopt.report.document import Json
-from edgeopt.report.tables import telling_figure
+from edgeopt.report.tables import view_of
+from edgeopt.targets.catalog import get_target
 
 LATENCY_PARTS = {
     "compute": "computing",
@@ -49,97 +54,95 @@ class Confusion:
     cells: list[Cell]
 
 
-def cache_bars(predictions: Mapping[str, Json]) -> list[Bar]:
-    memories = {label: p["memory"] for label, p in predictions.items() if p["mapped_ops"]}
-    ends = (
-        max(m["on_chip_bytes"] + m["streamed_bytes"], m["capacity_bytes"][1])
-        for m in memories.values()
-    )
+def cache_bars(predictions: Mapping[str, Prediction]) -> list[Bar]:
+    memories = {label: p.memory for label, p in predictions.items() if p.memory and p.mapped_ops}
+    ends = (max(m.on_chip_bytes + m.streamed_bytes, m.capacity_bytes[1]) for m in memories.values())
     unit = 97 / (max(ends, default=0) or 1)
     return [
         Bar(
             label,
-            words.size(memory["on_chip_bytes"])
-            + f" + {words.size(memory['streamed_bytes'])} streamed"
-            * bool(memory["streamed_bytes"]),
-            {"after": memory["on_chip_bytes"] * unit, "streaming": memory["streamed_bytes"] * unit},
-            [end * unit for end in memory["capacity_bytes"]],
+            words.size(memory.on_chip_bytes)
+            + (f" + {words.size(memory.streamed_bytes)} streamed" if memory.streamed_bytes else ""),
+            {"after": memory.on_chip_bytes * unit, "streaming": memory.streamed_bytes * unit},
+            [end * unit for end in memory.capacity_bytes],
         )
         for label, memory in memories.items()
     ]
 
 
-def cache_columns(prediction: Json) -> list[Bar]:
+def cache_columns(prediction: Prediction) -> list[Bar]:
     """A column for each op that stores something, as high as the largest at most."""
-    ops = [op for op in prediction["ops"] if op["cached"] is not None]
-    sizes = [op["on_chip_bytes"] if op["cached"] else op["payload_bytes"] for op in ops]
+    ops = [op for op in prediction.ops if op.cached is not None]
+    sizes = [op.on_chip_bytes if op.cached else op.payload_bytes for op in ops]
     unit = 100 / (max(sizes, default=0) or 1)
     columns = []
     for op, stored in zip(ops, sizes):
-        padding = min(op["padding_bytes"], stored) if op["cached"] else 0
-        parts = {"after" if op["cached"] else "streaming": stored - padding, "padding": padding}
-        columns.append(Bar(op["layer"], words.size(stored), _scaled(parts, unit)))
+        padding = min(op.padding_bytes, stored) if op.cached else 0
+        parts = {"after" if op.cached else "streaming": stored - padding, "padding": padding}
+        columns.append(Bar(words.shortened(op.layer), words.size(stored), _scaled(parts, unit)))
     return columns
 
 
-def latency_bars(predictions: Mapping[str, Json]) -> list[Bar]:
+def latency_bars(predictions: Mapping[str, Prediction]) -> list[Bar]:
+    target = get_target(next(iter(predictions.values())).target)
     rows = [
-        (f"{name}{', ' * bool(side)}{side.lower()}", prediction["latency_ms"][link], number > 0)
-        for link, name in words.LINKS.items()
+        (f"{name}, {side.lower()}" if side else name, prediction.latency_ms[link], number > 0)
+        for link, name in target.link_labels.items()
         for number, (side, prediction) in enumerate(predictions.items())
-        if link in prediction["latency_ms"]
+        if link in prediction.latency_ms
     ]
-    unit = 100 / (max((latency["estimate"] for _, latency, _ in rows), default=0) or 1)
+    unit = 100 / (max((latency.estimate for _, latency, _ in rows), default=0) or 1)
     return [
         Bar(
             label,
             words.latency(latency),
-            _scaled({part: latency[part] for part in LATENCY_PARTS}, unit),
+            _scaled({part: getattr(latency, part) for part in LATENCY_PARTS}, unit),
             continues=continues,
         )
         for label, latency, continues in rows
     ]
 
 
-def class_bars(before: Json, after: Json) -> list[Bar]:
+def class_bars(before: Scores, after: Scores) -> list[Bar]:
     """Of many classes, those that lost the most."""
-    key = telling_figure(after)
+    figure = attrgetter(view_of(after).telling)
     rows = [
-        (new["name"], old[key] or 0, new[key] or 0)
-        for old, new in zip(before["classes"], after["classes"])
-        if new["support"]
+        (new.name, figure(old) or 0, figure(new) or 0)
+        for old, new in zip(before.classes, after.classes)
+        if new.support
     ]
     if len(rows) > MOST_CLASSES:
         rows = sorted(rows, key=lambda row: row[2] - row[1])[:MOST_CLASSES]
     return _pairs(rows, 1, "")
 
 
-def balance_bars(mix: Json) -> list[Bar]:
+def balance_bars(mix: ClassMix) -> list[Bar]:
     """Of many classes, the commonest and the rarest."""
-    rows = [(n, 100 * a, 100 * b) for n, a, b in zip(mix["classes"], mix["before"], mix["after"])]
+    rows = [(n, 100 * a, 100 * b) for n, a, b in zip(mix.classes, mix.before, mix.after)]
     if len(rows) > MOST_CLASSES:
         rows.sort(key=lambda row: -row[1])
         del rows[MOST_CLASSES // 2 : -MOST_CLASSES // 2]
     return _pairs(rows, 100 / (max((max(row[1:]) for row in rows), default=0) or 1), "%")
 
 
-def sensitivity_bars(layers: Sequence[Json]) -> list[Bar]:
-    unit = 100 / (max(each["share"] or 0 for each in layers) or 1)
+def sensitivity_bars(layers: Sequence[LayerSensitivity]) -> list[Bar]:
+    shares = [(each.layer, words.finite(each.share) or 0) for each in layers[:_MOST_LAYERS]]
+    unit = 100 / (max(share for _, share in shares) or 1)
     return [
-        Bar(each["layer"], f"{each['share'] or 0:.0%}", {"after": (each["share"] or 0) * unit})
-        for each in layers[:_MOST_LAYERS]
+        Bar(words.shortened(layer), f"{share:.0%}", {"after": share * unit})
+        for layer, share in shares
     ]
 
 
-def confusion(scores: Json) -> Confusion:
+def confusion(scores: Scores) -> Confusion:
     cells = [
         Cell(row, column, count, count / total)
-        for row, counts in enumerate(scores["confusion"])
+        for row, counts in enumerate(scores.confusion or ())
         if (total := sum(counts))
         for column, count in enumerate(counts)
         if count
     ]
-    return Confusion([each["name"] for each in scores["classes"]], cells)
+    return Confusion([each.name for each in scores.classes], cells)
 
 
 def _pairs(rows: Sequence[tuple[str, float, float]], unit: float, suffix: str) -> list[Bar]:

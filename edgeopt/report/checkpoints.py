@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from edgeopt.passes.optimize.records import Accuracy, Checkpoint, LatencyRecord
 from edgeopt.report import words
-from edgeopt.report.document import Json
-from edgeopt.report.tables import Table
+from edgeopt.report.records import Report
+from edgeopt.report.tables import Rows
+from edgeopt.targets.catalog import get_target
 
 WIDTH, HEIGHT = 900, 240
 STAGES = {"in_float": "float", "in_int8": "int8, on trial", "final_check": "int8, final check"}
@@ -40,31 +42,32 @@ class Plot:
     limit: float | None  # the height of the budget
 
 
-def plot(report: Json) -> Plot | None:
+def plot(report: Report) -> Plot | None:
     """Up is more accurate, and left is faster. None if nothing was measured."""
-    record, accuracy = report["optimization"], report["accuracy"]
-    checkpoints = record["checkpoints"]
-    if not accuracy or not checkpoints:
+    record, accuracy = report.optimization, report.accuracy
+    if not accuracy or not record or not record.checkpoints:
         return None
+    checkpoints = record.checkpoints
+    limit: float | None
     if in_points := _is_in_points(checkpoints):
-        title, limit = f"Change in {accuracy['metric']}, points", -accuracy["max_drop"]
+        title, limit = f"Change in {accuracy.metric}, points", -accuracy.max_drop
     else:
-        floors = (each["floor_db"] for each in accuracy["outputs"] if each["floor_db"] is not None)
+        floors = (each.floor_db for each in accuracy.outputs if each.floor_db is not None)
         title, limit = "Signal to noise, dB", next(floors, None)
     figures = {
         (number, stage): -figure if in_points else figure
         for number, each in enumerate(checkpoints)
         for stage in STAGES
-        if (figure := _figure(each[stage], in_points)) is not None
+        if (figure := _figure(getattr(each, stage), in_points)) is not None
     }
     if not figures:
         return None
     # The starting model in float is the original, whose ratio is as good as infinite.
     ceiling = math.inf if in_points else 60 + (limit or 0)
     heights = {key: min(figure, ceiling) for key, figure in figures.items()}
-    times = [each["latency_ms"] or each["multiply_adds"] for each in checkpoints]
-    unit = words.amount if not record["link"] else "{:g}".format
-    x, across = _axis(_time_title(record), [0, *times], 0, WIDTH, unit)
+    times = [each.latency_ms or each.multiply_adds for each in checkpoints]
+    unit = words.amount if not record.link else "{:g}".format
+    x, across = _axis(_time_title(record, report.target), [0, *times], 0, WIDTH, unit)
     y, up = _axis(title, [*heights.values(), limit or 0], HEIGHT, 0, "{:g}".format)
     points = [
         Point(
@@ -72,45 +75,45 @@ def plot(report: Json) -> Plot | None:
             stage,
             across(times[number]),
             up(height),
-            f"{checkpoints[number]['change']}; {STAGES[stage]}: {figures[number, stage] + 0:.2f}",
-            checkpoints[number]["fits"],
-            checkpoints[number]["handed_over"],
+            f"{checkpoints[number].change}; {STAGES[stage]}: {figures[number, stage] + 0:.2f}",
+            checkpoints[number].fits,
+            checkpoints[number].handed_over,
         )
         for (number, stage), height in heights.items()
     ]
     return Plot(x, y, points, None if limit is None else up(limit))
 
 
-def table(record: Json) -> Table:
-    in_points = _is_in_points(record["checkpoints"])
+def table(record: LatencyRecord, target: str) -> Rows:
+    in_points = _is_in_points(record.checkpoints)
     measure = "Points lost" if in_points else "dB"
-    heading = ["Checkpoint", _time_title(record), "Fits"]
+    heading = ["Checkpoint", _time_title(record, target), "Fits"]
     rows = [[*heading, *(f"{measure}, {stage}" for stage in STAGES.values()), "Outcome"]]
-    for number, each in enumerate(record["checkpoints"]):
-        ms = each["latency_ms"]
+    for number, each in enumerate(record.checkpoints):
+        ms = each.latency_ms
         rows.append(
             [
-                f"{number}: {each['change']}",
-                words.number(ms, 2) if ms else words.amount(each["multiply_adds"]),
-                "yes" if each["fits"] else "no",
-                *(words.number(_figure(each[stage], in_points), 2) for stage in STAGES),
-                f"Written: {each['verdict']}." if each["handed_over"] else each["reason"],
+                f"{number}: {each.change}",
+                words.number(ms, 2) if ms else words.amount(each.multiply_adds),
+                "yes" if each.fits else "no",
+                *(words.number(_figure(getattr(each, stage), in_points), 2) for stage in STAGES),
+                f"Written: {each.verdict}." if each.handed_over else each.reason,
             ]
         )
     return rows
 
 
-def _is_in_points(checkpoints: list[Json]) -> bool:
-    return any(each["in_float"]["drop"] is not None for each in checkpoints)
+def _is_in_points(checkpoints: list[Checkpoint]) -> bool:
+    return any(words.finite(each.in_float.drop) is not None for each in checkpoints)
 
 
-def _figure(accuracy: Json | None, in_points: bool) -> float | None:
-    return accuracy["drop" if in_points else "snr_db"] if accuracy else None
+def _figure(accuracy: Accuracy | None, in_points: bool) -> float | None:
+    return words.finite(accuracy.drop if in_points else accuracy.snr_db) if accuracy else None
 
 
-def _time_title(record: Json) -> str:
-    link = record["link"]
-    return f"Predicted ms, {words.LINKS.get(link, link)}" if link else "Multiply-adds"
+def _time_title(record: LatencyRecord, target: str) -> str:
+    link = record.link
+    return f"Predicted ms, {get_target(target).link_labels[link]}" if link else "Multiply-adds"
 
 
 def _axis(

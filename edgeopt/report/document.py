@@ -1,25 +1,41 @@
-"""A report as plain data: what report.json holds, and all that the other views read."""
+"""What every report has, and its one way into plain data. Nothing reads that data back."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import is_dataclass
-from typing import Any
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar
 
 from edgeopt.analysis.findings import SCHEMA
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.version import __version__
 
 Json = dict[str, Any]
 
+INLINE = {"inline": True}  # marks a field whose own fields stand in its place in the JSON
 
-def document(kind: str, *parts: Any, **fields: Any) -> Json:
-    """The fields of these dataclasses, and then the named ones, under the common heading."""
-    merged: Json = {"schema": SCHEMA, "edgeopt": __version__, "kind": kind}
-    for part in (*parts, fields):
-        merged |= plain(part)
-    return merged
+
+@dataclass(frozen=True)
+class NextStep:
+    text: str
+    command: str | None = None
+
+
+@dataclass(kw_only=True)
+class Document:
+    kind: ClassVar[str]
+
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    next_step: NextStep | None = None
+
+
+@dataclass(kw_only=True)
+class ErrorReport(Document):
+    kind = "error"
+
+    error: str
 
 
 def plain(value: Any) -> Any:
@@ -30,16 +46,26 @@ def plain(value: Any) -> Any:
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, Document):
+        heading = {"schema": SCHEMA, "edgeopt": __version__, "kind": value.kind}
+        return heading | _fields_of(value) | {"notes": [*map(str, value.diagnostics)]}
     if is_dataclass(value):
-        found = {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
-        if "notes" in found:  # in schema 1, sentences
-            found["notes"] = [getattr(note, "message", note) for note in vars(value)["notes"]]
-        return found
+        return _fields_of(value)
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
-def to_json(report: Json) -> str:
+def to_json(report: Document) -> str:
     # Unindented, since only that encoder is written in C.
-    return json.dumps(report, allow_nan=False) + "\n"
+    return json.dumps(plain(report), allow_nan=False) + "\n"
+
+
+def _fields_of(record: Any) -> Json:
+    found: Json = {}
+    for each in fields(record):
+        value = getattr(record, each.name)
+        if each.name == "notes":  # in schema 1 they are sentences
+            value = [*map(str, value)]
+        found |= plain(value) if each.metadata == INLINE else {each.name: plain(value)}
+    return found

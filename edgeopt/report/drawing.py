@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from edgeopt.report.document import Json
+from edgeopt.analysis.findings import OpPrediction, Prediction
+from edgeopt.targets.catalog import get_target
 
 COLUMNS, PITCH, MARGIN = 36, 27, 18
 WIDTH = (COLUMNS - 1) * PITCH + 2 * MARGIN
@@ -30,7 +31,7 @@ class Box:
     y: int
     glyph: str
     kind: str  # device, cpu or culprit
-    op: Json
+    op: OpPrediction
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Drawing:
     blocker: Box | None
 
 
-def draw_graph(prediction: Json) -> Drawing:
-    ops = prediction["ops"]
+def draw_graph(prediction: Prediction) -> Drawing:
+    ops = prediction.ops
     cells = _cells(ops)
     lanes: Counter[int] = Counter()
     for column, lane in cells:
@@ -52,24 +53,24 @@ def draw_graph(prediction: Json) -> Drawing:
     for line in range(len(lanes)):
         tops.append(tops[-1] + lanes[line] * PITCH + _LINE_GAP)
 
-    culprits = {f["index"] for f in (*prediction["culprits"], *prediction["rejections"])}
+    culprits = {f.index for f in (*prediction.culprits, *prediction.rejections)}
     boxes = []
     for op, (column, lane) in zip(ops, cells):
-        on_device = op["placement"] != "cpu" or prediction["target"] == "cpu"
-        kind = "device" if on_device else "culprit" if op["index"] in culprits else "cpu"
+        on_device = op.placement == get_target(prediction.target).placement
+        kind = "device" if on_device else "culprit" if op.index in culprits else "cpu"
         x, y = MARGIN + column % COLUMNS * PITCH, tops[column // COLUMNS] + lane * PITCH
-        boxes.append(Box(x, y, _GLYPHS.get(op["op"], op["op"][:2].capitalize()), kind, op))
+        boxes.append(Box(x, y, _GLYPHS.get(op.op, op.op[:2].capitalize()), kind, op))
     wires = (
         _wire(boxes[start], boxes[end], cells[start][0] // COLUMNS == cells[end][0] // COLUMNS)
         for end, op in enumerate(ops)
-        for start in op["inputs"]
+        for start in op.inputs
     )
-    first = prediction["rejections"][0] if prediction["rejected"] else prediction["blocker"]
-    blocker = boxes[first["index"]] if first else None
+    first = prediction.rejections[0] if prediction.rejected else prediction.blocker
+    blocker = boxes[first.index] if first else None
     return Drawing(WIDTH, tops[-1] - PITCH, boxes, "".join(dict.fromkeys(wires)), blocker)
 
 
-def _cells(ops: list[Json]) -> list[tuple[int, int]]:
+def _cells(ops: list[OpPrediction]) -> list[tuple[int, int]]:
     """Each op's column, right of all that feed it, and its lane among the ops in that column.
 
     An op that no other feeds, such as one that unpacks weights, waits for its first user.
@@ -83,12 +84,12 @@ def _cells(ops: list[Json]) -> list[tuple[int, int]]:
         cells[index] = column, taken[column]
         taken[column] += 1
 
-    for op in (op for op in ops if op["inputs"]):
-        previous = max((cells[i][0] for i in op["inputs"] if i in cells), default=0)
-        for index in op["inputs"]:
-            if index not in cells and not ops[index]["inputs"]:
+    for op in (op for op in ops if op.inputs):
+        previous = max((cells[i][0] for i in op.inputs if i in cells), default=0)
+        for index in op.inputs:
+            if index not in cells and not ops[index].inputs:
                 place(index, previous)
-        place(op["index"], max((cells[i][0] + 1 for i in op["inputs"] if i in cells), default=0))
+        place(op.index, max((cells[i][0] + 1 for i in op.inputs if i in cells), default=0))
     for index in range(len(ops)):
         if index not in cells:
             place(index, 0)

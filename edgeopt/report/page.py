@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgeopt.report import advice, charts, checkpoints, tables, words
-from edgeopt.report.document import Json
+from edgeopt.report import charts, checkpoints, status, tables, words
 from edgeopt.report.drawing import draw_graph
+from edgeopt.report.pictures import picture
+from edgeopt.report.records import AnalysesReport, AnalysisReport, Report
+from edgeopt.targets.catalog import get_target
 from edgeopt.text import printable
+from edgeopt.version import __version__
 
 if TYPE_CHECKING:
     from edgeopt.evaluation.saliency import Saliency
@@ -21,10 +24,11 @@ if TYPE_CHECKING:
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_page(report: Json, saliency: Sequence[Saliency] = ()) -> str:
-    """For the report of a rewrite, or of an analysis of one model or several."""
-    name = "rewrite.html" if report["kind"] == "rewrite" else "analysis.html"
-    return _environment().get_template(name).render(report=report, saliency=_pictured(saliency))
+def render_page(
+    report: Report | AnalysisReport | AnalysesReport, saliency: Sequence[Saliency] = ()
+) -> str:
+    name = "rewrite.html" if isinstance(report, Report) else "analysis.html"
+    return _environment().get_template(name).render(report=report, saliency=saliency)
 
 
 @cache
@@ -38,14 +42,18 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
-        "advice": advice,
+        "status": status,
         "charts": charts,
         "checkpoints": checkpoints,
         "tables": tables,
         "words": words,
         "draw_graph": draw_graph,
+        "get_target": get_target,
+        "picture": picture,
+        "version": __version__,
         "style": Markup((_TEMPLATES / "page.css").read_text(encoding="utf-8")),
     }
+    environment.filters["basename"] = lambda path: Path(path).name
     return environment
 
 
@@ -53,22 +61,3 @@ def _shown(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 2)
     return printable(value) if type(value) is str else value
-
-
-def _pictured(saliency: Sequence[Saliency]) -> list[Json]:
-    if not saliency:
-        return []
-    from edgeopt.report.pictures import picture
-
-    return [
-        {
-            "name": Path(each.name).name,
-            "correlation": each.correlation,
-            "pictures": {
-                "Input": picture(each.image),
-                "Before": picture(each.image, each.before),
-                "After": picture(each.image, each.after),
-            },
-        }
-        for each in saliency
-    ]

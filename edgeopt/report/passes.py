@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from edgeopt.passes.base import Pass
 from edgeopt.passes.catalog import PASSES, choose_passes
-from edgeopt.report.document import Json, document
+from edgeopt.report.document import Document
 from edgeopt.targets.catalog import TARGETS
 
 
-def describe_passes(names: Sequence[str] = ()) -> Json:
+@dataclass(frozen=True)
+class PassEntry:
+    name: str
+    lossy: bool
+    usage: str
+    options: dict[str, Any]
+    targets: list[str]  # that run it by themselves
+    doc: str
+
+
+@dataclass(kw_only=True)
+class PassesReport(Document):
+    kind = "passes"
+
+    passes: list[PassEntry]
+
+
+def describe_passes(names: Sequence[str] = ()) -> PassesReport:
     chosen = choose_passes(names) or sorted(PASSES.values(), key=lambda p: (not p.lossy, p.name))
-    entries = [
-        {
-            "name": each.name,
-            "lossy": each.lossy,
-            "usage": each.usage,
-            "options": each.defaults,
-            "targets": [name for name, target in TARGETS.items() if each.name in target.lowering],
-            "doc": each.doc,
-        }
-        for each in chosen
-    ]
-    return document("passes", passes=entries)
+    return PassesReport(passes=[_entry(each) for each in chosen])
+
+
+def _entry(each: Pass) -> PassEntry:
+    targets = [name for name, target in TARGETS.items() if each.name in target.lowering]
+    return PassEntry(each.name, each.lossy, each.usage, each.defaults, targets, each.doc)

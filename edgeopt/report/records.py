@@ -1,25 +1,52 @@
-"""What a rewrite hands over. `dataclasses.asdict` of a Report is report.json."""
+"""The report of each command, as types. docs/report.md describes them as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-from edgeopt.analysis.findings import SCHEMA, Prediction
+from edgeopt.analysis.findings import Finding, Prediction
 from edgeopt.diagnostic import Diagnostic
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Shape, Value
+from edgeopt.report.document import INLINE, Document
+from edgeopt.targets.compiler import Compilation
 
 if TYPE_CHECKING:
     from edgeopt.data.balance import ClassMix
     from edgeopt.data.split import Splits
     from edgeopt.evaluation.fidelity import Fidelity
+    from edgeopt.evaluation.scores import Scores
+    from edgeopt.passes.base import Declined
+    from edgeopt.passes.optimize.records import LatencyRecord
     from edgeopt.passes.quantize.ladder import Climb
     from edgeopt.passes.quantize.sensitivity import LayerSensitivity
+    from edgeopt.passes.recovery.records import LossyRecord
 
 Verdict = Literal["passed", "inconclusive", "unverified", "missed", "unchecked"]
-WITHHELD = ("unverified", "missed")  # such a file does not get the plain name
+# The verdicts that keep a model from its plain name, and the word that its name then carries.
+WITHHELD: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"}
+
+
+def mark_of(form: str, verdict: Verdict, is_refused: bool) -> str | None:
+    """What a model that must not be shipped carries in its name."""
+    return "rejected" if form == "int8" and is_refused else WITHHELD.get(verdict)
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str | None = None  # as it was given; None for a model that came from memory
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    role: str
+    name: str
+    bytes: int
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -62,11 +89,41 @@ class Calibration:
     by_turns: bool  # the samples were few, so they calibrated and checked by turns
 
 
-@dataclass(kw_only=True)
-class Report:
-    """The pipeline fills it in, stage by stage."""
+@dataclass(frozen=True)
+class PredictedFigures:
+    """Those that a compiler prints too, and the likely causes if it fails."""
 
-    schema: int = SCHEMA
+    model: str
+    tpu_ops: int
+    cpu_ops: int
+    subgraphs: int
+    on_chip_bytes: int | None
+    streamed_bytes: int | None
+    cause: Finding | None
+    risks: list[Finding]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    command: str
+    predicted: list[PredictedFigures]
+    actual: Compilation | None  # None without a compiler
+
+    @property
+    def files(self) -> list[Path]:
+        models = self.actual.models if self.actual and self.actual.ok else ()
+        paths = (
+            Path(model.output).with_suffix(end) for model in models for end in (".tflite", ".log")
+        )
+        return [path for path in paths if path.is_file()]
+
+
+@dataclass(kw_only=True)
+class Report(Document):
+    """Of a rewrite. The pipeline fills it in, stage by stage."""
+
+    kind = "rewrite"
+
     model: str
     target: str
     form: Literal["int8", "float", "architecture"] = "float"
@@ -75,9 +132,9 @@ class Report:
     before: Prediction
     after: Prediction
     passes: list[AppliedPass] = field(default_factory=list)
-    declined: list[Any] = field(default_factory=list)
-    recovery: Any = None
-    optimization: Any = None
+    declined: list[Declined] = field(default_factory=list)
+    recovery: LossyRecord | None = None
+    optimization: LatencyRecord | None = None
     preprocessing: Preprocessing | None = None
     calibration: Calibration | None = None
     quantization: Climb | None = None
@@ -87,7 +144,30 @@ class Report:
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    diagnostics: list[Diagnostic] = field(default_factory=list)
+    source: ModelFile = field(default_factory=ModelFile)
+    stem: str = ""
+    seed: int = 0
+    tflite_bytes: int = 0
+    gzip_bytes: int | None = None
+    files: list[SavedFile] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)  # from the old name to the new
+    compilation: Compiled | None = None
+
+    @property
+    def mark(self) -> str | None:
+        return mark_of(self.form, self.verdict, self.after.rejected)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.form == "int8" and not self.mark
+
+    @property
+    def compiler_run(self) -> Compilation | None:
+        return self.compilation.actual if self.compilation else None
+
+    def telling(self, *more: Diagnostic) -> Report:
+        """A copy with these diagnostics too, and none twice."""
+        return replace(self, diagnostics=list(dict.fromkeys([*self.diagnostics, *more])))
 
     def list_pass(self, name: str, layers: Iterable[str], lossy: bool) -> None:
         """A pass that runs again keeps its one entry, which gains the layers."""
@@ -106,3 +186,65 @@ class Outcome:
     rewritten: Graph  # after the passes that were asked for
     parts: Splits | None = None
     parts_in_file: Splits | None = None  # the same samples, as the written file takes them
+
+
+@dataclass(kw_only=True)
+class ModelReport(Document):
+    kind = "model"
+
+    model: str
+    source: ModelFile
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    files: list[SavedFile] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class AnalysisReport(Document):
+    kind = "analysis"
+
+    prediction: Prediction = field(metadata=INLINE)
+    source: ModelFile
+    maps_and_fits: bool
+    ready_to_compile: bool
+    once_rewritten: Prediction | None
+
+    @property
+    def models(self) -> list[AnalysisReport]:
+        return [self]
+
+
+@dataclass(kw_only=True)
+class AnalysesReport(Document):
+    kind = "analyses"
+
+    together: bool
+    maps_and_fits: bool
+    ready_to_compile: bool
+    models: list[AnalysisReport]
+
+
+@dataclass(frozen=True)
+class ChosenPreprocessing:
+    option: str | None
+    reason: str
+
+
+@dataclass(kw_only=True)
+class EvaluationReport(Document):
+    kind = "evaluation"
+
+    model: str
+    against: str | None
+    samples: int
+    preprocessing: ChosenPreprocessing
+    scores: Scores | None
+    accuracy: Fidelity | None
+
+
+@dataclass(kw_only=True)
+class CompilationReport(Document):
+    kind = "compilation"
+
+    target: str
+    compiled: Compiled = field(metadata=INLINE)

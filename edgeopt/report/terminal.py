@@ -6,158 +6,172 @@ import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from click import style
 
-from edgeopt.report import advice, tables, words
-from edgeopt.report.advice import Status, Step
-from edgeopt.report.document import Json
+from edgeopt.diagnostic import Diagnostic
+from edgeopt.report import status, tables, words
+from edgeopt.report.document import NextStep
+from edgeopt.report.records import (
+    AnalysesReport,
+    AnalysisReport,
+    CompilationReport,
+    EvaluationReport,
+    Report,
+)
+from edgeopt.report.status import Status
 from edgeopt.text import printable
 
+if TYPE_CHECKING:
+    from edgeopt.evaluation.scores import Scores
+    from edgeopt.report.passes import PassesReport
+
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
-_NARROWEST, _WIDEST = 80, 100
+_NARROWEST, _WIDEST = 80, 100  # columns; tables take all that there are
 _NARROWEST_NAME = 12
 _MOST_CLASSES = 30
 _LARGEST_CONFUSION = 12
 
 
-def show_rewrite(report: Json, folder: Path) -> str:
-    fixes = {op["fix"] for op in report["before"]["ops"]}
-    weightiest = sorted(report["passes"], key=lambda p: (not p["lossy"], p["name"] not in fixes))
-    passes = [each["name"] for each in weightiest]
-    method = (report["quantization"] or {}).get("method")
-    form = f"{report['form']}, {method}" if method else report["form"]
-    lines = _title(f"{report['model']} for {report['target']}: {form}")
-    lines += _table(tables.before_and_after(report, ("usb2", "usb3", "cpu")), left=3)
-    lines += _paragraph("Passes", words.some(passes)) if passes else []
-    lines += _optimizer(report["optimization"]["attempts"]) if report["optimization"] else []
-    lines += _status(advice.accuracy_status(report))
-    lines += _compiled(report["compilation"]) if report["compilation"] else []
-    lines += _notes(advice.rewrite_notes(report))
-    names = [*(entry["name"] for entry in report["files"]), "report.json"]
-    lines += _paragraph("Files", ", ".join(names) + f" (in {folder})" * (folder != Path()))
-    return _joined(lines + _next(advice.after_rewrite(report)))
+def show_rewrite(report: Report, folder: Path) -> str:
+    """What changed, what it cost and what to do next. The page has the detail."""
+    fixes = {op.fix for op in report.before.ops}
+    weightiest = sorted(report.passes, key=lambda each: (not each.lossy, each.name not in fixes))
+    method = f", {report.quantization.method}" if report.quantization else ""
+    lines = _title(f"{report.model} for {report.target}: {report.form}{method}")
+    lines += _table(tables.before_and_after(report, in_full=False), left=3)
+    if weightiest:
+        lines += _paragraph("Passes", words.some([each.name for each in weightiest]))
+    if report.optimization:
+        kept = [each.change for each in report.optimization.attempts if each.kept]
+        undone = words.counted(len(report.optimization.attempts) - len(kept), "change")
+        text = f"kept {'; '.join(kept) or 'nothing'}, and undid {undone}. report.html says why."
+        lines += _paragraph("Optimizer", text)
+    lines += _status(status.of_accuracy(report))
+    if report.compiler_run:
+        lines += _status(status.of_rewrite(report))
+    lines += _diagnostics(each for each in report.diagnostics if each.severity != "note")
+    names = ", ".join([*(file.name for file in report.files), "report.json"])
+    lines += _paragraph("Files", names if folder == Path() else f"{names} (in {folder})")
+    return _joined(lines + _next(report.next_step))
 
 
-def show_analysis(report: Json, with_layers: bool = False) -> str:
-    if report["kind"] == "analyses":
-        shared = ["Compiled together in this order, the first served first from one cache.\n"]
-        each = [_analysis(model, with_layers, report["together"]) for model in report["models"]]
-        return "\n".join(shared * report["together"] + each)
-    return _analysis(report, with_layers, together=False)
-
-
-def _analysis(report: Json, with_layers: bool, together: bool) -> str:
-    lines = _title(f"{report['model']} for {report['target']}: {words.form(report)}")
+def show_analysis(report: AnalysisReport | AnalysesReport, with_layers: bool = False) -> str:
+    if isinstance(report, AnalysesReport):
+        blocks = [show_analysis(model, with_layers) for model in report.models]
+        heading = "Compiled together in this order, the first served first from one cache.\n"
+        return "\n".join([heading, *blocks] if report.together else blocks)
+    prediction = report.prediction
+    lines = _title(f"{prediction.model} for {prediction.target}: {words.form(prediction)}")
     if with_layers:
-        lines += [*_table(tables.layers(report), left=4), f"  {tables.LAYERS_KEY}", ""]
+        key = tables.layers_key(prediction)
+        lines += [*_table(tables.layers(prediction), left=4), f"  {key}", ""]
     lines += _table(tables.as_it_stands(report), left=2)
-    lines += _status(advice.mapping_status(report))
-    lines += _notes(advice.analysis_notes(report))
-    return _joined(lines + _next(advice.after_analysis(report, together)))
+    lines += _status(status.of_prediction(prediction))
+    return _joined(lines + _diagnostics(report.diagnostics) + _next(report.next_step))
 
 
-def show_evaluation(report: Json) -> str:
-    scores, accuracy = report["scores"], report["accuracy"] or {}
-    against = f" against {report['against']}" if accuracy else ""
-    lines = _title(f"{report['model']}{against}, on {words.counted(report['samples'], 'sample')}")
-    original = accuracy.get("original")
+def show_check(report: AnalysisReport | AnalysesReport, passed: bool, strict: bool) -> str:
+    """The last line of `analyze --check`."""
+    predictions = [model.prediction for model in report.models]
+    floats = words.some([each.model for each in predictions if words.is_imagined(each)])
+    compiled = words.some([each.model for each in predictions if each.compiled])
+    sentences = ["Check passed." if passed else "Check failed."]
+    if floats and strict:
+        sentences.append(f"The compiler cannot take a float model: {floats}.")
+    elif floats:
+        sentences.append(f"Judged as if quantized, not as it is: {floats}.")
+    if compiled and strict:
+        sentences.append(f"The compiler cannot take a file that is already compiled: {compiled}.")
+    return printable(" ".join(sentences)) + "\n"
+
+
+def show_evaluation(report: EvaluationReport) -> str:
+    scores, accuracy = report.scores, report.accuracy
+    against = f" against {report.against}" if accuracy else ""
+    lines = _title(f"{report.model}{against}, on {words.counted(report.samples, 'sample')}")
     if scores:
-        columns = {"Original": original, "Model": scores} if original else {"": scores}
-        lines += _table(tables.scores(columns), left=3)
-    if scores and 0 < len(scores["classes"]) <= _MOST_CLASSES:
-        lines += ["", *_table(tables.classes(scores, original))]
-    if scores and 0 < len(scores["confusion"] or ()) <= _LARGEST_CONFUSION:
-        lines += ["", *_confusion(scores)]
+        lines += _scores(scores, accuracy.original if accuracy else None)
+    if scores and accuracy:
+        lines.append("")
     if accuracy:
-        lines += [""] * bool(scores) + _table(tables.outputs(accuracy))
-        if accuracy["agreement"] is not None:
-            lines += _paragraph("Agreement", f"{accuracy['agreement']:.1f}% of the answers.")
-        lines += _status(advice.accuracy_status(accuracy | {"accuracy": None}))
-    return _joined(lines + _notes([*report["notes"], *(accuracy or scores)["warnings"]]))
+        lines += _table(tables.outputs(accuracy))
+        if accuracy.agreement is not None:
+            lines += _paragraph("Agreement", f"{accuracy.agreement:.1f}% of the answers.")
+        lines += _status(status.of_verdict(accuracy.verdict, accuracy.reason))
+    return _joined(lines + _diagnostics(report.diagnostics))
 
 
-def show_compilation(report: Json) -> str:
-    actual = report["actual"]
-    lines = _compiled(report) if actual else ["There is no edgetpu_compiler on PATH."]
-    lines += _notes([*report["notes"], *advice.compiler_notes(report)])
-    if actual and actual["ok"]:
-        lines += _paragraph("Files", ", ".join(model["output"] for model in actual["models"]))
-    return _joined(lines + _next(advice.after_compiling(report)))
+def show_compilation(report: CompilationReport) -> str:
+    actual, lines = report.compiled.actual, list[str]()
+    if actual and not actual.ok:
+        lines += _status(status.NOT_COMPILED)
+    elif actual:
+        for rows in tables.predicted_and_actual(report.compiled, report.target):
+            lines += _table(rows, left=3)
+    lines += _diagnostics(report.diagnostics)
+    if actual and actual.ok:
+        lines += _paragraph("Files", ", ".join(model.output for model in actual.models))
+    return _joined(lines + _next(report.next_step))
 
 
-def show_passes(passes: Sequence[Json], in_full: bool) -> str:
+def show_passes(report: PassesReport, in_full: bool) -> str:
     lines = []
-    for each in passes:
-        lines += [style(each["usage"], bold=True) + (" (lossy)" if each["lossy"] else " (exact)")]
+    for each in report.passes:
+        lines += [style(each.usage, bold=True) + (" (lossy)" if each.lossy else " (exact)")]
         if in_full:
-            lines += [textwrap.indent(each["doc"], "    "), ""]
+            lines += [textwrap.indent(each.doc, "    "), ""]
         else:
-            lines += _wrapped(" ".join(each["doc"].partition("\n\n")[0].split()), "    ", "    ")
+            lines += _wrapped(" ".join(each.doc.partition("\n\n")[0].split()), "    ", "    ")
     return _joined(lines)
 
 
-def _optimizer(attempts: Sequence[Json]) -> list[str]:
-    kept = [attempt["change"] for attempt in attempts if attempt["kept"]]
-    undone = words.counted(len(attempts) - len(kept), "change")
-    text = f"kept {'; '.join(kept) or 'nothing'}, and undid {undone}. report.html says why."
-    return _paragraph("Optimizer", text)
+def _scores(scores: Scores, original: Scores | None) -> list[str]:
+    columns = {"Original": original, "Model": scores} if original else {"": scores}
+    lines = _table(tables.scores(columns), left=3)
+    if 0 < len(scores.classes) <= _MOST_CLASSES:
+        lines += ["", *_table(tables.classes(scores, original))]
+    if scores.confusion and len(scores.confusion) <= _LARGEST_CONFUSION:
+        names = [f"{number} {each.name}" for number, each in enumerate(scores.classes)]
+        rows = [[name, *map(str, row)] for name, row in zip(names, scores.confusion)]
+        lines += ["", *_table([["True \\ predicted", *map(str, range(len(names)))], *rows])]
+    return lines
 
 
-def _compiled(compilation: Json) -> list[str]:
-    actual = compilation["actual"]
-    if actual is None:
-        return []
-    if not actual["ok"]:
-        return _status(advice.NOT_COMPILED)
-    shown = (_table(table, left=3) for table in tables.predicted_and_actual(compilation))
-    return [line for table in shown for line in table]
+def _table(table: tables.Rows, left: int = 1) -> list[str]:
+    """The first `left` columns align left. If rows are too long, the widest one gives way.
 
-
-def _confusion(scores: Json) -> list[str]:
-    names = [f"{n} {each['name']}" for n, each in enumerate(scores["classes"])]
-    rows = [[name, *map(str, row)] for name, row in zip(names, scores["confusion"])]
-    return _table([["True \\ predicted", *map(str, range(len(names)))], *rows])
-
-
-def _table(table: tables.Table, left: int = 1) -> list[str]:
-    """The first `left` columns align left. If rows are too long, the widest one gives way."""
+    rich's tables take most of a second over the ops of a large model, and cut names at the end.
+    """
     rows = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows)]
     while sum(widths) + 2 * len(widths) > _columns() and max(widths) > _NARROWEST_NAME:
         widths[widths.index(max(widths))] -= 1
-    lines = [
-        "  " + "  ".join(_cell(*pair, n < left) for n, pair in enumerate(zip(row, widths))).rstrip()
-        for row in rows
-    ]
-    return [style(lines[0], dim=True), *lines[1:]] if lines[0].strip() else lines[1:]
-
-
-def _cell(text: str, width: int, left: bool) -> str:
-    """A name that is too long keeps both ends, which is where names differ."""
-    if len(text) > width:
-        text = f"{text[: (width - 1) // 2]}..{text[1 - width // 2 :]}"
-    return text.ljust(width) if left else text.rjust(width)
+    layout = "".join(f"  {{:{'<' if n < left else '>'}{width}}}" for n, width in enumerate(widths))
+    heading, *lines = (layout.format(*map(words.shortened, row, widths)).rstrip() for row in rows)
+    return [style(heading, dim=True), *lines] if heading else lines
 
 
 def _title(text: str) -> list[str]:
     return [style(line, bold=True) for line in _wrapped(text)]
 
 
-def _status(status: Status) -> list[str]:
-    return _paragraph(status.word, status.sentence, _COLOURS[status.tone])
+def _status(shown: Status) -> list[str]:
+    return _paragraph(shown.word, words.with_short_names(shown.sentence), _COLOURS[shown.tone])
 
 
-def _notes(notes: Iterable[str]) -> list[str]:
-    return [line for note in notes for line in _wrapped(note, "- ", "  ")]
+def _diagnostics(found: Iterable[Diagnostic]) -> list[str]:
+    return [line for each in found for line in _wrapped(words.told(each), "- ", "  ")]
 
 
-def _next(step: Step | None) -> list[str]:
+def _next(step: NextStep | None) -> list[str]:
     if step is None:
         return []
+    if step.command is None:
+        return _paragraph("Next", step.text)
     # A command is never wrapped, so that it can be pasted.
-    command = [f"  {printable(step.command)}"] if step.command else []
-    return _paragraph("Next", step.text + ":" * bool(command)) + command
+    return [*_paragraph("Next", f"{step.text}:"), f"  {printable(step.command)}"]
 
 
 def _paragraph(label: str, text: str, colour: str | None = None) -> list[str]:
@@ -180,5 +194,5 @@ def _columns() -> int:
     return max(shutil.get_terminal_size().columns, _NARROWEST)
 
 
-def _joined(lines: Iterable[str]) -> str:
+def _joined(lines: Sequence[str]) -> str:
     return "\n".join(lines) + "\n"

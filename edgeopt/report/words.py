@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+import re
+from collections.abc import Sequence
 
+from edgeopt.analysis.findings import Prediction
+from edgeopt.analysis.latency import Latency
+from edgeopt.diagnostic import Diagnostic
+from edgeopt.targets.catalog import get_target
 from edgeopt.targets.target import KIB, MIB
-from edgeopt.text import printable
 
 NOTHING = "-"
-DEVICES = {"edgetpu": "TPU", "dpu": "DPU", "cpu": "CPU"}
-LINKS = {"usb2": "USB 2", "usb3": "USB 3", "pcie": "PCIe", "cpu": "this CPU"}
 SEEN_IN_TRAINING = "from --data, so possibly seen in training"
+_LONGEST_NAME = 56  # a converter joins the names of all the layers that it fused
 
 
 def size(count: float | None) -> str:
@@ -34,8 +37,8 @@ def amount(count: float) -> str:
     return f"{count:.0f}"
 
 
-def latency(figures: Mapping[str, float]) -> str:
-    estimate, low, high = (_milliseconds(figures[key]) for key in ("estimate", "low", "high"))
+def latency(figures: Latency) -> str:
+    estimate, low, high = map(_milliseconds, (figures.estimate, figures.low, figures.high))
     return f"{estimate} ms ({low} to {high})"
 
 
@@ -43,11 +46,20 @@ def _milliseconds(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 0.995 else f"{value:.2f}"
 
 
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
 def number(value: float | None, digits: int = 1) -> str:
-    return NOTHING if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
+    known = finite(value)
+    return NOTHING if known is None else f"{round(known, digits) + 0.0:.{digits}f}"
 
 
-def with_interval(value: float | None, interval: Sequence[float | None] | None) -> str:
+def significant(value: float | None, digits: int = 3) -> str:
+    return NOTHING if finite(value) is None else f"{value:.{digits}g}"
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None) -> str:
     spread = f" ({number(interval[0])} to {number(interval[1])})" if interval else ""
     return number(value, 2) + spread
 
@@ -61,33 +73,35 @@ def some(names: Sequence[str], limit: int = 3) -> str:
     return ", ".join(names[:limit]) + rest
 
 
-def form(prediction: Mapping[str, Any]) -> str:
-    if prediction["compiled"]:
+def shortened(name: str, width: int = _LONGEST_NAME) -> str:
+    """It keeps both ends, which is where names differ."""
+    if len(name) <= width:
+        return name
+    return f"{name[: (width - 1) // 2]}..{name[len(name) + 1 - width // 2 :]}"
+
+
+def with_short_names(text: str) -> str:
+    return re.sub(r"\S+", lambda word: shortened(word[0]), text)
+
+
+def told(diagnostic: Diagnostic) -> str:
+    """A name in the remedy stays whole, since the user may have to type it."""
+    message = with_short_names(diagnostic.message)
+    if diagnostic.remedy is None:
+        return message
+    return f"{message} {capitalized(diagnostic.remedy.text).removesuffix('.')}."
+
+
+def form(prediction: Prediction) -> str:
+    if prediction.compiled:
         return "compiled"
-    quantization: str = prediction["quantization"]
-    return "float, judged as if quantized" if is_imagined(prediction) else quantization
+    return "float, judged as if quantized" if is_imagined(prediction) else prediction.quantization
 
 
-def is_imagined(prediction: Mapping[str, Any]) -> bool:
+def is_imagined(prediction: Prediction) -> bool:
     """Whether it is about an int8 model that does not exist yet."""
-    is_float = prediction["quantization"] == "float" and not prediction["compiled"]
-    return is_float and prediction["target"] != "cpu"
-
-
-def check_result(analysis: Mapping[str, Any], strict: bool) -> str:
-    """The last lines of `analyze --check`."""
-    models = analysis.get("models", [analysis])
-    floats = some([each["model"] for each in models if is_imagined(each)])
-    compiled = some([each["model"] for each in models if each["compiled"]])
-    passed = analysis["ready_to_compile" if strict else "maps_and_fits"]
-    lines = ["Check passed." if passed else "Check failed."]
-    if floats and strict:
-        lines.append(f"The compiler cannot take a float model: {floats}.")
-    elif floats:
-        lines.append(f"Judged as if quantized, not as it is: {floats}.")
-    if compiled and strict:
-        lines.append(f"The compiler cannot take a file that is already compiled: {compiled}.")
-    return printable(" ".join(lines)) + "\n"
+    is_float = prediction.quantization == "float" and not prediction.compiled
+    return is_float and not get_target(prediction.target).is_host
 
 
 def capitalized(text: str) -> str:

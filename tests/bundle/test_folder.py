@@ -128,7 +128,7 @@ def test_any_name_gives_files_inside_the_folder(name, tmp_path):
 
 def unverified(folder, target="edgetpu", **saving):
     result = edgeopt.rewrite(classifier(), **quick(target=target))
-    result._outcome.report.verdict = result.report["verdict"] = "unverified"
+    result.record.verdict = "unverified"
     result.save(folder, **saving)
     return result
 

@@ -80,7 +80,11 @@ def regressor():
     [
         (classifier(), {}, "No data was given"),
         (classifier(), quick(), "Agreement with the original"),
-        (classifier(), quick(data=images(1)), "No sample was left"),
+        (
+            classifier(),
+            quick(data=images(1)),
+            "It takes 32 samples to judge a model, and there is 1.",
+        ),
         (classifier(activation=Op.EXP), quick(), "EXP"),
         (segmenter(), quick(data=(images(), images().argmax(-1)), saliency=1), "Dice of each"),
         (
@@ -107,7 +111,7 @@ def test_no_two_ops_are_drawn_in_one_place():
     x = b.input((1, 4, 4, 40))
     for _ in range(12):
         x = b.concat([b.op(Op.TANH, part) for part in b.split(x, 20)])
-    drawing = draw_graph(edgeopt.analyze(b.graph(x)).report)
+    drawing = draw_graph(edgeopt.analyze(b.graph(x)).record.prediction)
     places = {(box.x, box.y) for box in drawing.boxes}
     assert len(places) == 12 * 22
     assert all(10 <= x <= drawing.width - 10 and 10 <= y <= drawing.height - 10 for x, y in places)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeopt.api.compiling import find_compiler
+from edgeopt.bundle.compiling import find_compiler
 from edgeopt.errors import EdgeoptError
 from edgeopt.targets.compiler import Invocation
 from edgeopt.targets.edgetpu.compiler import compile_command, compile_models

@@ -44,7 +44,7 @@ def test_a_wide_lstm_is_not_approved_until_its_projection_is_moved_out(coupled):
     graph = int8_lstm(1280, coupled=coupled)
     analysis = edgeopt.analyze(write_tflite(graph))
     assert not analysis.maps_and_fits and analysis.report["risks"][0]["fix"] == "narrow-lstm"
-    assert "may not compile" in show_analysis(analysis.report)
+    assert "may not compile" in show_analysis(analysis.record)
 
     content = edgeopt.rewrite(write_tflite(graph)).tflite
     assert edgeopt.analyze(content).ready_to_compile

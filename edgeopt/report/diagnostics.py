@@ -1,0 +1,189 @@
+"""What a person should know about a prediction, a rewrite and a compiler's run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from edgeopt.analysis.findings import Finding, Prediction
+from edgeopt.analysis.latency import Latency
+from edgeopt.diagnostic import Diagnostic, Remedy, Severity
+from edgeopt.report.records import Compiled, Report
+from edgeopt.report.remedies import Remedies
+from edgeopt.report.words import capacity, counted, size, some
+from edgeopt.targets.catalog import get_target
+from edgeopt.targets.target import Target
+
+_MOST_KINDS = 6  # of findings under one heading; the prediction has them all
+_NOTICEABLY_SLOWER = 1.1  # less is within the prediction's error
+_CLASS_BUDGETS = 3  # one class has fewer samples than all, so it strays further by chance
+
+
+def as_warnings(code: str, messages: Iterable[str]) -> list[Diagnostic]:
+    return [Diagnostic(code, "warning", message) for message in messages]
+
+
+def of_prediction(prediction: Prediction, remedies: Remedies) -> Iterator[Diagnostic]:
+    target = get_target(prediction.target)
+    blocker = [prediction.blocker] if prediction.blocker else []
+    if prediction.quantization == "weight-only" and not target.is_host:
+        message = "Only its weights are compressed: it computes in float, which the device cannot."
+        yield Diagnostic("weight-only", "warning", message)
+    elif prediction.rejected:
+        yield from _of_findings("Refused", "error", prediction.rejections, remedies)
+    else:
+        first = [each.index for each in blocker]
+        others = [each for each in prediction.culprits if each.index not in first]
+        yield from _of_findings("First blocker", "warning", blocker, remedies)
+        heading = "Also on the CPU" if blocker else "On the CPU"
+        yield from _of_findings(heading, "warning", others, remedies)
+    yield from _of_the_cache(prediction, remedies)
+    yield from _of_findings("Risk", "warning", prediction.risks, remedies, name_the_tensor=True)
+    if not prediction.rejected:
+        yield from _of_findings("May be refused", "warning", prediction.rejections, remedies)
+    yield from _details(prediction, target)
+    yield from as_warnings("prediction", prediction.notes)
+
+
+def of_outlook(outlook: Prediction) -> Diagnostic:
+    count = f"{outlook.mapped_ops} of {len(outlook.ops)} ops"
+    text = f"After the exact passes, which lose nothing, {count} are predicted to map"
+    if outlook.memory and outlook.mapped_ops:
+        text += f", in {size(outlook.memory.needed_bytes)} of cache"
+        text += _time(" and", outlook.latency_ms, get_target(outlook.target))
+    return Diagnostic("once-rewritten", "note", f"{text}.")
+
+
+def of_rewrite(report: Report) -> Iterator[Diagnostic]:
+    """Besides those of its prediction, and those that the pipeline gave on its way."""
+    if accuracy := report.accuracy:
+        yield from as_warnings("measurement", accuracy.warnings)
+        if report.verdict == "missed":  # otherwise they are the verdict's reason
+            yield from as_warnings("unfit-data", accuracy.doubts)
+        if (worst := accuracy.worst_class) and worst.drop > _CLASS_BUDGETS * accuracy.max_drop:
+            fall = f"from {worst.original:.1f} to {worst.candidate:.1f}"
+            message = f"The class {worst.name!r} lost the most: {fall}."
+            yield Diagnostic("worst-class", "warning", message)
+    if report.gzip_bytes and not (report.recovery and report.recovery.sparsity is not None):
+        yield Diagnostic(
+            "zeros-save-nothing",
+            "note",
+            "Zeroed and clustered weights shrink only the gzipped file. They save neither cache "
+            "nor time on the device.",
+        )
+    yield from _of_slower_links(report.before, report.after)
+    if report.preprocessing and (steps := "; ".join(report.preprocessing.host_steps)):
+        message = f"Your program must do this to each frame: {steps}."
+        yield Diagnostic("host-steps", "warning", message)
+
+
+def of_compiler(compiled: Compiled) -> Iterator[Diagnostic]:
+    if (actual := compiled.actual) is None:
+        return
+    if actual.failure:
+        yield Diagnostic("compiler-failed", "error", actual.failure.cause)
+        for predicted in compiled.predicted:
+            suspects = [predicted.cause] if predicted.cause else predicted.risks
+            yield from _of_findings("Likely at fault", "warning", suspects)
+        return
+    if actual.retried_after:
+        yield Diagnostic(
+            "compiler-retried",
+            "warning",
+            f"{actual.retried_after.cause} Its delegate search then succeeded by leaving "
+            f"{counted(actual.dropped_ops, 'more op')} on the CPU, after "
+            f"{some(actual.cut_tensors) or 'the cut'}.",
+        )
+    for row in (row for model in actual.models for row in model.statuses if not row.is_mapped):
+        message = f"The compiler left {row.count} {row.op} on the CPU: {row.status}."
+        yield Diagnostic("left-on-cpu", "warning", message)
+
+
+def _of_the_cache(prediction: Prediction, remedies: Remedies) -> Iterator[Diagnostic]:
+    memory = prediction.memory
+    if not memory or memory.fit == "yes" or not prediction.mapped_ops:
+        return
+    text = f"It needs {size(memory.needed_bytes)} of a cache of {capacity(memory.capacity_bytes)}"
+    if memory.fit == "borderline":
+        text += ", so it may not fit."
+    else:
+        text += f", and streams {size(memory.streamed_bytes)} on every run."
+    yield Diagnostic("cache-overflow", "warning", text, remedies.for_overflow(memory))
+
+
+def _details(prediction: Prediction, target: Target) -> Iterator[Diagnostic]:
+    if uncertain := [op for op in prediction.ops if not op.certain]:
+        first = uncertain[0]
+        text = (
+            f"The placement of {counted(len(uncertain), 'op')} is uncertain, from {first.op} in "
+            f"{first.layer!r} on."
+        )
+        told = {each.index for each in (*prediction.culprits, *prediction.risks)}
+        if first.reason and first.index not in told:
+            text += f" {first.reason}"
+        yield Diagnostic("uncertain-placement", "note", text)
+    if prediction.quantization in ("partial", "float-edge") and not prediction.compiled:
+        text = f"These tensors are float: {some(prediction.float_tensors)}."
+        yield Diagnostic("float-tensors", "note", text)
+    if islands := prediction.with_multiple_subgraphs:
+        outcome = f"{counted(islands.mapped_ops, 'op')} in {islands.subgraphs} subgraphs"
+        time = _time(", for a predicted", islands.latency_ms, target)
+        text = f"The compiler's -a flag would map {outcome}{time}."
+        yield Diagnostic("multiple-subgraphs", "note", text)
+
+
+def _time(lead: str, latencies: dict[str, Latency], target: Target) -> str:
+    if (link := target.default_link) is None:
+        return ""
+    return f"{lead} {latencies[link].estimate:.1f} ms on {target.link_labels[link]}"
+
+
+def _of_slower_links(before: Prediction, after: Prediction) -> Iterator[Diagnostic]:
+    if before.maps or not 0 < before.mapped_ops < after.mapped_ops:
+        return
+    target = get_target(after.target)
+    if slower := [
+        target.link_labels[link]
+        for link, old in before.latency_ms.items()
+        if after.latency_ms[link].estimate > _NOTICEABLY_SLOWER * old.estimate
+    ]:
+        yield Diagnostic(
+            "slower-link",
+            "note",  # the table of a rewrite shows it
+            f"On {some(slower)} it is predicted to be slower than before: moving this much work "
+            f"to the {target.label} costs more on the link than it saves on the CPU.",
+        )
+
+
+def _of_findings(
+    heading: str,
+    severity: Severity,
+    findings: Sequence[Finding],
+    remedies: Remedies | None = None,
+    name_the_tensor: bool = False,
+) -> Iterator[Diagnostic]:
+    """One for each rule and remedy, with the rule's name as its code."""
+    kinds: dict[tuple[str, Remedy | None], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        kinds[finding.rule, remedies.for_finding(finding) if remedies else None].append(finding)
+    for (rule, remedy), group in list(kinds.items())[:_MOST_KINDS]:
+        text = f"{heading}: {_described(group, name_the_tensor)}"
+        if remedies and (reason := remedies.why_not_fixed(group[0])):
+            text += f" {group[0].fix} left it: {reason.removesuffix('.')}."
+        yield Diagnostic(rule, severity, text, remedy)
+    if len(kinds) > _MOST_KINDS:
+        text = f"{heading}: {len(kinds) - _MOST_KINDS} more kinds, which the JSON lists."
+        yield Diagnostic("more-findings", severity, text)
+
+
+def _described(group: list[Finding], name_the_tensor: bool) -> str:
+    first, *rest = group
+    text = f"{first.op} in {first.layer!r}"
+    if ops := list(dict.fromkeys(each.op for each in rest)):
+        text += f" and {len(rest)} {'like it' if ops == [first.op] else f'more ({some(ops)})'}"
+    if name_the_tensor:
+        text += f", at the tensor {first.tensor!r}"
+    text += f". {first.reason}"
+    if behind := sum(each.stranded for each in group):
+        text += f" {counted(behind, 'op')} behind it would fall back to the CPU too."
+    return text

@@ -1,0 +1,97 @@
+"""What would cure a finding. A pass is tried on the model before it is recommended."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from edgeopt.analysis.findings import Finding, Prediction
+from edgeopt.analysis.memory import Memory
+from edgeopt.analysis.prediction import predict
+from edgeopt.diagnostic import Remedy
+from edgeopt.errors import ModelError
+from edgeopt.ir.graph import Graph
+from edgeopt.passes.base import Context, Declined, Form
+from edgeopt.passes.lower import canonicalize, lower, lower_with_log
+from edgeopt.targets.catalog import get_target
+
+
+@dataclass(frozen=True)
+class Remedies:
+    graph: Graph | None  # canonical; None if no pass can take it
+    outlook: Prediction  # after the target's exact passes
+    declined: Sequence[Declined] = ()
+    applied: Collection[str] = ()  # the passes that would change the model as it stands
+    skipped: Collection[str] = ()
+    optimized: bool = False
+    _trials: dict[str, Prediction] = field(default_factory=dict)
+
+    @classmethod
+    def before_rewriting(cls, graph: Graph, prediction: Prediction) -> Remedies:
+        has_fixes = any(op.fix for op in prediction.ops)
+        if prediction.maps_and_fits and not has_fixes and not findings_of(prediction):
+            return cls(None, prediction)
+        target = get_target(prediction.target)
+        try:
+            canonical = canonicalize(graph)
+            lowered = lower_with_log(canonical, target)
+        except ModelError:  # it is compiled, or an input's size is open
+            return cls(None, prediction)
+        return cls(canonical, predict(lowered.graph, target), lowered.declined, lowered.changes)
+
+    def lowering_helps(self, prediction: Prediction) -> bool:
+        return any(op.fix in self.applied for op in prediction.ops) or any(
+            _is_gone(finding, self.outlook) for finding in findings_of(prediction)
+        )
+
+    def for_finding(self, finding: Finding) -> Remedy | None:
+        fix = finding.fix
+        if _is_gone(finding, self.outlook):
+            return Remedy(f"fix: {fix}" if fix else "`edgeopt rewrite` cures it")
+        has_run = fix in get_target(self.outlook.target).lowering and fix not in self.skipped
+        if fix and self.graph and not has_run and (tried := self._try(self.graph, fix, finding)):
+            return tried
+        return Remedy(finding.advice) if finding.advice else None
+
+    def why_not_fixed(self, finding: Finding) -> str | None:
+        wanted = finding.fix, finding.layer
+        reasons = (each.reason for each in self.declined if (each.name, each.layer) == wanted)
+        return None if _is_gone(finding, self.outlook) else next(reasons, None)
+
+    def for_overflow(self, memory: Memory) -> Remedy:
+        lowered, flags = self.outlook.memory, tuple[str, ...]()
+        if lowered and lowered.fit == "yes" and lowered.needed_bytes <= memory.capacity_bytes[0]:
+            return Remedy("`edgeopt rewrite` makes it fit, with exact passes alone")
+        if self.optimized:
+            text = "raise --max-drop to shrink it"
+        else:
+            text = "rewrite the float model with --optimize latency to shrink it"
+            if self.graph and not self.graph.is_quantized:
+                flags = "--optimize", "latency"
+        if memory.segments > 1:
+            text += f", or split it over {memory.segments} {get_target(self.outlook.target).label}s"
+        return Remedy(text, flags)
+
+    def _try(self, graph: Graph, name: str, finding: Finding) -> Remedy | None:
+        from edgeopt.passes.catalog import PASSES  # the lossy ones import the readers of data
+
+        if PASSES[name].needs is Form.FLOAT and graph.is_quantized:
+            return Remedy(f"rewrite the float model with --passes {name}")
+        if name not in self._trials:
+            target = get_target(self.outlook.target)
+            changed = PASSES[name](graph, Context(target, reconstruct=False))
+            self._trials[name] = predict(lower(changed, target), target)
+        if not _is_gone(finding, self._trials[name]):
+            return None
+        if name in self.skipped:
+            return Remedy(f"take {name} out of --skip-passes")
+        return Remedy(f"fix: --passes {name}", ("--passes", name))
+
+
+def findings_of(prediction: Prediction) -> list[Finding]:
+    return [*prediction.rejections, *prediction.culprits, *prediction.risks]
+
+
+def _is_gone(finding: Finding, later: Prediction) -> bool:
+    in_its_layer = (each for each in findings_of(later) if each.layer == finding.layer)
+    return not any(each.rule == finding.rule or each.op == finding.op for each in in_its_layer)
