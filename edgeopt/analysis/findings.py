@@ -1,4 +1,4 @@
-"""What a prediction says, as plain data. `dataclasses.asdict` of it is the JSON of `analyze`."""
+"""What a prediction says. Its fields bear the names that they have in the JSON of `analyze`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from edgeopt.analysis.cost import Cost
 from edgeopt.analysis.latency import Latency
 from edgeopt.analysis.memory import Memory
 from edgeopt.analysis.precision import Quantization
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.ir.node import Shape
 from edgeopt.targets.catalog import get_target
 
@@ -89,7 +90,7 @@ class Prediction:
     with_multiple_subgraphs: Subgraphs | None
     compiler_flags: list[str]  # that leave risky reshapes at the very end to the host
     max_fps: float | None
-    notes: list[str]
+    notes: list[Diagnostic]
 
     @property
     def maps_and_fits(self) -> bool:

@@ -14,6 +14,7 @@ from edgeopt.analysis.latency import Latency, Workload
 from edgeopt.analysis.mapping import Violation, place, trailing_reshapes
 from edgeopt.analysis.memory import Memory
 from edgeopt.analysis.precision import as_if_quantized, float_tensors, is_edge, quantization_of
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
@@ -86,7 +87,7 @@ class _Predictor:
         self.costs = layer_costs(self.graph)
         fallback = self.placement.cpu_fallback
         self.ops_behind = Counter(fallback[node] for node in self.shown if node in fallback)
-        self.notes: list[str] = []
+        self.notes: list[Diagnostic] = []
 
     def prediction(self) -> Prediction:
         placement, blocker = self.placement, self.placement.blocker
@@ -131,12 +132,16 @@ class _Predictor:
     def workload(self) -> Workload | None:
         return self._workload(self.placement.subgraphs, self.sizes)
 
+    def _warn(self, code: str, message: str) -> None:
+        self.notes.append(Diagnostic(code, "warning", message))
+
     def _may_fail(self) -> bool:
         if self.target.rules and (value := open_input(self.given)):
-            self.notes.append(
+            self._warn(
+                "open-input",
                 f"The input {value.name!r} has no fixed size, which the compiler needs. These "
                 f"figures are for the stored {sides(value.shape)}: give the real one with "
-                "--input-shape."
+                "--input-shape.",
             )
             return True
         return any(risk.rule.effect is Effect.RISK for risk in self.placement.risks)
@@ -158,17 +163,18 @@ class _Predictor:
 
     def _latencies(self) -> dict[str, Latency]:
         if self.compiled:
-            self.notes.append(
+            self._warn(
+                "layers-hidden",
                 "A compiled file does not show its layers, so the latency leaves out the "
                 f"{self.target.label}'s own computing. Analyze the model that it was compiled from "
-                "for that."
+                "for that.",
             )
         if not self.target.is_host:
             return self.workload.totals() if self.workload else {}
         try:
             return {HOST: latency.measure(self.graph)}
         except ModelError as error:
-            self.notes.append(f"The latency was not measured. {error}")
+            self._warn("not-measured", f"The latency was not measured. {error}")
             return {}
 
     def _basis(self) -> Basis:

@@ -42,7 +42,7 @@ def of_prediction(prediction: Prediction, remedies: Remedies) -> Iterator[Diagno
     if not prediction.rejected:
         yield from _of_findings("May be refused", "warning", prediction.rejections, remedies)
     yield from _details(prediction, target)
-    yield from as_warnings("prediction", prediction.notes)
+    yield from prediction.notes
 
 
 def of_outlook(outlook: Prediction) -> Diagnostic:

@@ -74,4 +74,4 @@ def test_a_model_that_cannot_run_here_says_so():
     net = Net(4)
     output = net.opaque("CUSTOM", net.x, shape=(1, 4), custom_code="Mine", custom_options=b"")
     prediction = predict(net.graph(output), get_target("cpu"))
-    assert prediction.latency_ms == {} and "not measured" in prediction.notes[0]
+    assert prediction.latency_ms == {} and "not measured" in prediction.notes[0].message

@@ -121,7 +121,7 @@ def test_an_open_height_and_width_are_not_approved():
     opened = {v: replace(v, signature=(1, -1, -1, 4)) for v in graph.values.values()}
     prediction = on_tpu(graph.substitute(opened))
     assert on_tpu(graph).ready_to_compile and not prediction.maps_and_fits
-    assert "--input-shape" in prediction.notes[0]
+    assert "--input-shape" in prediction.notes[0].message
 
 
 def test_weight_only_float_edge_and_full_integer_are_told_apart():
