@@ -5,38 +5,23 @@ from edgeopt.passes.catalog import PASSES
 _INTRODUCTION = """\
 # Passes
 
-This page is made from the passes' docstrings: `python scripts/passes_page.py > docs/passes.md`.
-
-`--passes` adds to what the target needs. Separate passes with commas, and give options after a
-colon: `--passes remove-se,prune-weights:sparsity=0.8`. [python.md](python.md) shows how to write
-your own.
+`edgeopt passes NAME` draws a pass and explains its options, which follow a colon:
+`--passes remove-se,prune-weights:sparsity=0.8`. `scripts/passes_page.py` makes this page.
 """
 _KINDS = {
-    True: """\
-## Lossy passes
-
-These change what the model computes. They run only when asked for, are followed by recovery on
-`--data`, and answer to `--max-drop` against the original model.
-""",
-    False: """\
-## Exact passes
-
-These keep the model's function, in float. Each runs by itself wherever it is needed.
-""",
+    True: "## Lossy passes\n\nThese [run only when asked for](lossy.md).\n",
+    False: "## Exact passes\n\nThese keep the float function. A target runs those that it needs.\n",
 }
 
 
 def page() -> str:
-    blocks = [_INTRODUCTION]
+    lines = [_INTRODUCTION]
     for lossy, heading in _KINDS.items():
-        blocks.append(heading)
+        lines += [heading, "| Pass | What it does |", "|---|---|"]
         for each in (each for _, each in sorted(PASSES.items()) if each.lossy == lossy):
-            blocks.append(f"### {each.name}\n")
-            if each.defaults:
-                blocks.append(f"`{each.usage}`\n")
-            # The docstrings draw with characters that Markdown would take for its own.
-            blocks.append(f"```text\n{each.doc}\n```\n")
-    return "\n".join(blocks)
+            lines.append(f"| `{each.usage}` | {each.doc.splitlines()[0]} |")
+        lines.append("")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
