@@ -5,7 +5,6 @@
 
 import re
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 from edgeopt.targets.catalog import get_target
@@ -21,21 +20,16 @@ def with_current_tables(page: str) -> str:
 
 
 def tables(target: Target) -> str:
-    alike = defaultdict(list)
-    for op in sorted(target.ops):
-        own = (rule for rule in target.rules if rule.applies_to(op) and not _is_general(rule))
-        alike[", ".join(f"`{rule.name}`" for rule in own) or "none"].append(op)
+    """Rules of single ops are left to `edgeopt analyze`, which prints those that are broken."""
     lines = [
-        "| Supported ops | Rules of their own |",
-        "|---|---|",
-        *(f"| {', '.join(ops)} | {rules} |" for rules, ops in alike.items()),
+        f"Supported ops: {', '.join(sorted(target.ops))}.",
         "",
         "| Rule | What it says | If broken | Evidence |",
         "|---|---|---|---|",
         *(
-            f"| `{rule.name}`{' (general)' if _is_general(rule) else ''} | {rule.sentence} "
-            f"| {rule.effect} | {rule.evidence} |"
+            f"| `{rule.name}` (general) | {rule.sentence} | {rule.effect} | {rule.evidence} |"
             for rule in target.rules
+            if _is_general(rule)
         ),
     ]
     return "\n".join(lines) + "\n"
