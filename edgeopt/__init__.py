@@ -30,6 +30,7 @@ _HOMES = {
     "Const": "ir.pattern",
     "P": "ir.pattern",
     "apply_rules": "ir.rewrite",
+    "Decline": "ir.rewrite",
     "rule": "ir.rewrite",
     "Context": "passes.base",
     "Pass": "passes.base",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from edgeopt.ir.ops.names import Op as Op
     from edgeopt.ir.pattern import Const as Const
     from edgeopt.ir.pattern import P as P
+    from edgeopt.ir.rewrite import Decline as Decline
     from edgeopt.ir.rewrite import apply_rules as apply_rules
     from edgeopt.ir.rewrite import rule as rule
     from edgeopt.passes.base import Context as Context

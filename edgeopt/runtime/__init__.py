@@ -1,1 +1,1 @@
-"""Running a graph: LiteRT to measure, TensorFlow to train."""
+"""Runs a graph in LiteRT, to measure it."""

@@ -26,6 +26,7 @@ Sample = Sequence[Array]
 
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4, 16)
 
+_AHEAD = 4 * CORES  # results under way: enough that no core waits
 # Pixels scaled to -1..1 lie exactly between two steps. Rounding ties down gives each its own byte.
 _JUST_UNDER_HALF = 0.499
 
@@ -62,7 +63,7 @@ def in_parallel(work: Callable[[int], T], count: int) -> Iterator[T]:
         pending: deque[Future[T]] = deque()
         for index in range(count):
             pending.append(pool.submit(work, index))
-            if len(pending) > 4 * CORES:
+            if len(pending) > _AHEAD:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -11,6 +11,7 @@ from edgeopt.ir.ops.table import OPS, WEIGHTED
 _IGNORE_SCALES = (Op.ARG_MAX, Op.CAST, Op.SHAPE, Op.DEQUANTIZE)
 # Far beyond what a dead layer or a wild one is given.
 _SMALLEST, _LARGEST = 1e-18, 1e18
+_FAST_RESCALE = 255.9  # 256, less a margin for rounding
 
 
 def require_usable_scales(graph: Graph) -> None:
@@ -27,7 +28,7 @@ def suits_fast_kernels(graph: Graph) -> bool:
     for node in graph.nodes:
         if node.op in WEIGHTED:
             x, weights, y = node.input.quant, node.weights.quant, node.output.quant
-            if x and weights and y and x.scale[0] * max(weights.scale) > 255.9 * y.scale[0]:
+            if x and weights and y and x.scale[0] * max(weights.scale) > _FAST_RESCALE * y.scale[0]:
                 return False
     return True
 

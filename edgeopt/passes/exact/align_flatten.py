@@ -8,7 +8,7 @@ from edgeopt.ir.operands import is_8_bit, is_real
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.rewrite import Editor, apply_rules, require, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.cutting import padded
+from edgeopt.passes.exact.cutting import with_more_channels
 from edgeopt.passes.exact.requirements import require_fixed_weights
 from edgeopt.targets.rule import round_up
 from edgeopt.targets.target import KIB, Target
@@ -44,7 +44,7 @@ def _pad_channels(target: Target, b: Editor, node: Node) -> Value | None:
     zero = weights.quant.zero_point[0] if weights.quant else 0
     columns = weights.array.reshape(units, -1, x.channels)
     widened = np.pad(columns, [(0, 0), (0, 0), (0, missing)], constant_values=zero)
-    flat = b.reshape(padded(b, x, np.array([(0, 0)] * (x.rank - 1) + [(0, missing)])), (1, -1))
+    flat = b.reshape(with_more_channels(b, x, missing), (1, -1))
     return b.like(node, flat, weights.with_data(widened.reshape(units, -1)), *node.inputs[2:])
 
 

@@ -48,6 +48,10 @@ def padded(b: Builder, x: Value, widths: Array, *fill: Value) -> Value:
     return x
 
 
+def with_more_channels(b: Builder, x: Value, count: int) -> Value:
+    return padded(b, x, np.array([(0, 0)] * (x.rank - 1) + [(0, count)]))
+
+
 def _around(b: Builder, x: Value, axis: int) -> tuple[Value, int]:
     """x on four axes, and where this one is among them. The batch stays apart."""
     first, *_, last = x.shape

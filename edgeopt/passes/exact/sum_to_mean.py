@@ -1,7 +1,5 @@
 from functools import partial
 
-import numpy as np
-
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node, Quant, Value
@@ -10,7 +8,7 @@ from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.rewrite import apply_rules, rule
 from edgeopt.passes.base import Context, exact
-from edgeopt.passes.exact.cutting import padded
+from edgeopt.passes.exact.cutting import with_more_channels
 
 
 @exact("sum-to-mean")
@@ -30,7 +28,7 @@ def _as_mean(word: int, b: Builder, node: Node) -> Value | None:
     if not node.only_input_varies or not (is_real(node) or is_8_bit(x)) or not x.size:
         return None
     if x.rank - 1 in axes(node) and (missing := -x.channels % word):
-        x = padded(b, x, np.array([(0, 0)] * (x.rank - 1) + [(0, missing)]))
+        x = with_more_channels(b, x, missing)
     count = x.size // y.size
     quant = y.quant and Quant.of(y.quant.scale[0] / count, y.quant.zero_point)
     mean = b.op(Op.MEAN, x, node.inputs[1], keep_dims=node.attrs["keep_dims"], quant=quant)

@@ -69,7 +69,7 @@ def swap_for_relu6(
     find: Callable[[Graph], list[ActivationSubgraph]],
     layers: Layers,
 ) -> Graph:
-    """With data, each channel's ReLU is placed to follow the activation. Then it reconstructs."""
+    """With data, each channel's ReLU is fitted to the activation, and the layers reconstructed."""
     graph = graph if context.data is None or not find(graph) else fold(graph, context)
     activations = {
         activation.y: activation

@@ -27,7 +27,7 @@ def rebuild(
     find: Callable[[Graph], Sequence[Matched]],
     build: Callable[[Builder, Matched], Value],
 ) -> Graph:
-    """Build each chosen match anew, and reconstruct the result to what the graph gave before."""
+    """Build each chosen match anew, and fit the layers to what the graph gave before."""
     before = folded_for_fitting(graph, context)
     matches = {
         match[-1].output: match for match in chosen(find(before), layers, lambda match: match)

@@ -50,7 +50,7 @@ class Kept:
 
     change: str
     graph: Graph  # with BatchNorm folded
-    fidelity: Fidelity  # in float, on the selection samples
+    fidelity: Fidelity  # in float, on the validation samples
     duration: float
     fits: bool
     is_cut: bool  # by an activation that the device lacks

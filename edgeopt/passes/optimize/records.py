@@ -53,7 +53,7 @@ class Checkpoint:
     latency_ms: float | None  # predicted on the record's link, for its file if it has one
     multiply_adds: int
     fits: bool
-    in_float: Accuracy  # on the selection samples
+    in_float: Accuracy  # on the validation samples
     in_int8: Accuracy | None = None  # on the same, if it was quantized on trial
     final_check: Accuracy | None = None
     verdict: str | None = None  # of the final check, if that saw it

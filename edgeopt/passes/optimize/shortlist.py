@@ -1,4 +1,4 @@
-"""The order in which checkpoints go to the final check, settled on the selection samples alone."""
+"""The order in which checkpoints go to the final check, settled on the validation samples alone."""
 
 from __future__ import annotations
 
