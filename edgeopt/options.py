@@ -42,7 +42,7 @@ class Options:
     min_snr: float = Budget.min_snr
     samples: int = 200
     balance: float | None = None
-    time_budget: float = 240.0  # seconds, for each of recovery and the rungs that train
+    time_budget: float = 240.0  # seconds, for each of recovery and quantization that trains
     split_outputs: bool = False
     architecture_only: bool = False
     metric: Callable[..., float] | None = None
@@ -52,6 +52,11 @@ class Options:
     @property
     def is_synthetic(self) -> bool:
         return isinstance(self.data, str) and self.data == SYNTHETIC
+
+    @property
+    def skipped(self) -> list[str]:
+        texts = [self.skip_passes] if isinstance(self.skip_passes, str) else self.skip_passes
+        return [name for text in texts for name in text.replace(",", " ").split()]
 
     @property
     def budget(self) -> Budget:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from edgeopt.data.balance import DEFAULT_BALANCE, ClassMix, Predict, draw
-from edgeopt.data.dataset import Dataset, ForEachInput
+from edgeopt.data.dataset import Dataset
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 
@@ -42,9 +43,9 @@ class Splits:
     notes: list[str]
     turns: Turns | None = None
 
-    def with_preprocess(self, preprocess: ForEachInput) -> Splits:
+    def each(self, prepared: Callable[[Dataset], Dataset]) -> Splits:
         names = ("calibration", "validation", "test", "training")
-        views = {name: getattr(self, name).with_preprocess(preprocess) for name in names}
+        views: dict[str, Any] = {name: prepared(getattr(self, name)) for name in names}
         return replace(self, **views)
 
 

@@ -33,6 +33,12 @@ class OutputFidelity:
     floor_db: float | None  # None for an output that is judged in points
     max_error: float
 
+    @property
+    def is_too_noisy(self) -> bool:
+        return self.floor_db is not None and not Budget(min_snr=self.floor_db).allows_noise(
+            self.snr_db
+        )
+
 
 @dataclass(frozen=True)
 class ClassDrop:

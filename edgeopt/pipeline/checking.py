@@ -17,7 +17,6 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.options import Options
 from edgeopt.preprocessing.choice import Choice
-from edgeopt.preprocessing.folding import Folding
 from edgeopt.report.records import WITHHELD
 from edgeopt.runtime.litert import Runner, Sample
 
@@ -61,7 +60,7 @@ class Check:
     def _frames(self, file: Graph) -> Dataset:
         if self._original.is_quantized:  # a repaired file takes what it took before
             return self._data
-        return Folding(self._choice).camera_bytes(self._data, file)
+        return self._choice.folding.camera_bytes(self._data, file)
 
 
 def guarded(found: Fidelity, guard: Fidelity, how: str) -> Fidelity:

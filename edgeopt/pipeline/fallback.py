@@ -8,7 +8,6 @@ from dataclasses import replace
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
 from edgeopt.data.split import Splits
-from edgeopt.diagnostic import Diagnostic
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.learned_ranges import clipped
@@ -22,43 +21,40 @@ from edgeopt.passes.optimize.records import (
     MatchChoice,
 )
 from edgeopt.passes.optimize.shortlist import Shortlist
-from edgeopt.passes.quantize.ladder import Job
+from edgeopt.passes.quantize.methods import QuantJob
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.recovery.records import casualties
+from edgeopt.diagnostic import Diagnostic, Remedy
+from edgeopt.pipeline.finishing import picked
+from edgeopt.pipeline.state import Stage, State
 from edgeopt.progress import say
 from edgeopt.report.records import WITHHELD, Outcome, Report
-
-# Takes a float model through quantization to its verdict, and leaves the given report as it is.
-Finish = Callable[[Graph, Report, Options], Outcome]
 
 _LEAST_TRAINING = 0.1  # of the time budget; less would go on setting the training up
 
 
-def hand_over(
-    search: Search, parts: Splits, options: Options, report: Report, finish: Finish
-) -> Outcome:
-    return _Fallback(search, parts, options).run(report, finish)
+def hand_over(search: Search, start: State, finish: Stage) -> State:
+    """`finish` takes a float model through quantization to its verdict."""
+    return _Fallback(search, start).run(finish)
 
 
 class _Fallback:
-    def __init__(self, search: Search, parts: Splits, options: Options) -> None:
-        self.search, self.parts, self.options = search, parts, options
-        original = runnable(clipped(search.distiller.original))
-        job = Job(Scheme(search.target), original, parts, options.budget, options.seed)
+    def __init__(self, search: Search, start: State) -> None:
+        assert start.samples, "the optimizer is refused without data"
+        self.search, self.start, self.options = search, start, start.options
+        options, splits = start.options, start.samples.splits
+        job = QuantJob(Scheme(search.target), start.reference, splits, options.budget, options.seed)
         self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
         self.shortlist = Shortlist(search, job, self.untrained)
-        self.checked: dict[int, Outcome] = {}
+        self.checked: dict[int, State] = {}
 
-    def run(self, report: Report, finish: Finish) -> Outcome:
+    def run(self, finish: Stage) -> State:
         for number in self.shortlist:
             kept = self.search.kept[number]
             say(f"Finishing checkpoint {number}: {kept.change}")
-            own = replace(report, passes=[*report.passes])
-            for each in kept.passes:
-                if each.changed:
-                    own.list_pass(each.name, each.layers, lossy=True)
-            outcome = finish(self.search.canonical(kept), own, self._options_for(number))
-            self.checked[number] = outcome
+            graph, options = self.search.canonical(kept), self._options_for(number)
+            own = replace(self.start, rewritten=graph, options=options).listing(kept.passes)
+            outcome = self.checked[number] = finish(own)
             if outcome.report.verdict not in WITHHELD:
                 return self._described(number)
             say(f"  {outcome.report.reason}")
@@ -74,8 +70,8 @@ class _Fallback:
         options = self.options
         if number == 0:
             return options
-        climbs = (outcome.report.quantization for n, outcome in self.checked.items() if n)
-        spent = sum(rung.seconds for climb in climbs if climb for rung in climb.rungs[1:])
+        records = (outcome.report.quantization for n, outcome in self.checked.items() if n)
+        spent = sum(run.seconds for record in records if record for run in record.rungs[1:])
         if (left := options.time_budget - spent) < _LEAST_TRAINING * options.time_budget:
             return replace(options, quantize=self.untrained)
         return replace(options, time_budget=left)
@@ -83,13 +79,14 @@ class _Fallback:
     def _verdict(self, number: int) -> str | None:
         return self.checked[number].report.verdict if number in self.checked else None
 
-    def _described(self, chosen: int) -> Outcome:
+    def _described(self, chosen: int) -> State:
         search, outcome = self.search, self.checked[chosen]
         kept, report = search.kept[chosen], outcome.report
         before = predict(lower(search.start, search.target), search.target).latency_ms
         after, memory = report.after.latency_ms, report.after.memory
         fits = memory is None or memory.fit == "yes"
-        report.optimization = LatencyRecord(
+        told = [*self._about_the_choice(chosen), *self._about_the_search(chosen, fits)]
+        record = LatencyRecord(
             list(self._attempts(chosen)),
             [MatchChoice(**vars(each), kept=each in kept.matches) for each in search.matches],
             {
@@ -98,14 +95,13 @@ class _Fallback:
             },
             fits,
             search.seconds,
-            [*self._about_the_choice(chosen), *self._about_the_search(chosen, fits)],
+            told,
             kept.passes,
             search.context.timed_link,
             [self._checkpoint(number, chosen) for number in range(len(search.kept))],
             len(self.checked),
         )
-        report.notes += [each.message for each in report.optimization.notes]
-        return outcome
+        return outcome.reporting(*told, optimization=record)
 
     def _attempts(self, chosen: int) -> Iterator[Attempt]:
         later = {kept.attempts - 1 for kept in self.search.kept[chosen + 1 :]}
@@ -138,7 +134,7 @@ class _Fallback:
         if number in self.checked:
             return f"The final check did not pass it. {self.checked[number].report.reason}"
         if doubt := self.shortlist.doubts.get(number):
-            return f"In int8 it left too little room on the selection samples. {doubt}"
+            return f"In int8 it left too little room on the validation samples. {doubt}"
         kept = self.search.kept[number]
         if kept.is_cut:
             return "An activation keeps part of it off the device."
@@ -159,33 +155,25 @@ class _Fallback:
         if chosen != last:
             yield Diagnostic(
                 "fell-back",
-                "note",
+                "warning",
                 f"--optimize latency fell back from checkpoint {last} to {chosen} "
                 f"({kept[chosen].change}). {self._why_not(last)}",
             )
         if seen > 1:
-            yield Diagnostic(
-                "picked-by-the-check",
-                "note",
-                f"The final check saw {seen} checkpoints, and passed the last of them. Being "
-                "picked flatters its figure: confirm it on fresh samples with `edgeopt eval`.",
-            )
+            yield picked(f"{seen} checkpoints")
 
     def _about_the_search(self, chosen: int, fits: bool) -> Iterator[Diagnostic]:
         search = self.search
         if len(search.kept) == 1:
-            message = "--optimize latency kept no change: the attempts say why."
-            yield Diagnostic("kept-no-change", "note", message)
+            text = "--optimize latency kept no change: the attempts say why."
+            yield Diagnostic("kept-no-change", "warning", text)
         # A checkpoint that fits can still stream parameters that no cache holds, at any budget.
         if not fits and not search.kept[chosen].fits:
-            yield Diagnostic(
-                "could-not-fit",
-                "warning",
-                "The model could not be made to fit the cache within the budget. Allow a larger "
-                "--max-drop or a longer --time-budget.",
-            )
+            text = "The model could not be made to fit the cache within the budget."
+            remedy = Remedy("allow a larger --max-drop or a longer --time-budget")
+            yield Diagnostic("could-not-fit", "warning", text, remedy)
         elif search.out_of_time and chosen == len(search.kept) - 1:
-            message = "The search ran out of time. A longer --time-budget may find a faster model."
-            yield Diagnostic("out-of-time", "note", message)
+            text = "The search ran out of time. A longer --time-budget may find a faster model."
+            yield Diagnostic("out-of-time", "note", text)
         if chosen:
             yield from casualties(search.start, reshaped=True)

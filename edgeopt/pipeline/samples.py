@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from edgeopt.data.balance import DEFAULT_BALANCE
 from edgeopt.data.dataset import Dataset
 from edgeopt.data.load import open_data
 from edgeopt.data.split import Splits, split, undivided
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.evaluation.heads import scored_shapes
 from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.evaluation.verdict import FEWEST_SAMPLES
@@ -25,8 +27,8 @@ _SELECTION_SAMPLES = 300
 @dataclass(frozen=True)
 class Samples:
     choice: Choice
-    parts: Splits  # as the original takes them
-    notes: list[str]
+    splits: Splits  # as the original takes them
+    are_made_up: bool = False  # no real sample is there to check on
 
 
 def open_for(graph: Graph, source: object, options: Options) -> Dataset:
@@ -41,7 +43,9 @@ def open_for(graph: Graph, source: object, options: Options) -> Dataset:
     return replace(data, task=options.task)
 
 
-def gather(original: Graph, reference: Graph, options: Options, recovers: bool) -> Samples:
+def gather(
+    original: Graph, reference: Graph, options: Options, recovers: bool
+) -> tuple[Samples, list[Diagnostic]]:
     """`original` is canonical, and `reference` runnable. `recovers` if lossy passes will train."""
     source = starting_images(original, options.seed) if options.is_synthetic else options.data
     data = open_for(original, source, options)
@@ -59,22 +63,21 @@ def gather(original: Graph, reference: Graph, options: Options, recovers: bool) 
             telling = evaluation
     choice = choose_preprocess(options.preprocess, original, reference, telling)
     say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
-    notes += choice.assumptions
     evaluation = None if evaluation is None else choice.apply(evaluation)
     if options.is_synthetic:
         # Noise is no evidence against the scaling that was given.
         if telling is data:
             choice = Choice(tuple(replace(each, conflict=None) for each in choice.images))
         images = synthesize(original, choice.apply(data), options.time_budget)
-        parts = undivided(choice.apply(open_for(original, images, options)), evaluation)
-        return Samples(choice, parts, notes)
+        splits = undivided(choice.apply(open_for(original, images, options)), evaluation)
+        return Samples(choice, splits, evaluation is None), told_of(notes, choice)
     if evaluation is None and 0 < (held_out := int(data.held_out.sum())) < FEWEST_SAMPLES:
         data = replace(data, source=replace(data.source, held_out=None))
         notes.append(
             f"The {held_out} held-out samples are too few to judge by, so they joined the rest."
         )
     trains = recovers or options.quantize in ("finetune", "qat")
-    parts = split(
+    splits = split(
         choice.apply(data),
         samples=options.samples,
         balance=DEFAULT_BALANCE if options.balance is None else options.balance,
@@ -84,7 +87,12 @@ def gather(original: Graph, reference: Graph, options: Options, recovers: bool) 
         predict=None if original.is_quantized else class_amounts(reference),
         by_turns=not trains,
     )
-    return Samples(choice, parts, [*data.notes, *notes])
+    return Samples(choice, splits), told_of([*data.notes, *notes], choice)
+
+
+def told_of(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:
+    told = [Diagnostic("data", "warning", each) for each in notes]
+    return told + [Diagnostic("assumed-order", "warning", each) for each in choice.assumptions]
 
 
 def _is_same(one: object, other: object) -> bool:

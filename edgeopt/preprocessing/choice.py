@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.options import PreprocessOption
 from edgeopt.preprocessing.arrays import FloatImages
 from edgeopt.preprocessing.evidence import Statistics, preprocess_of_file, presets_for
+from edgeopt.preprocessing.folding import Folding, PixelInput, holds_preprocessing
 from edgeopt.preprocessing.inquiry import Conclusion, Inquiry
 from edgeopt.preprocessing.option import as_text, for_each_input
 from edgeopt.preprocessing.race import race
@@ -70,6 +72,35 @@ class Choice:
             )
         return data.with_preprocess(tuple(made_by)).with_preprocess(tuple(wanted))
 
+    @cached_property
+    def folding(self) -> Folding:
+        known = ((each, each.preprocess) for each in self.images if each.preprocess)
+        return Folding(
+            {each.name: PixelInput(each.number, each.layout, own) for each, own in known}
+        )
+
+    def taken_by(self, graph: Graph, data: Dataset) -> Dataset:
+        """The original's samples, for a file that may have their scaling and order inside."""
+        wanted = list(data.preprocessing)
+        for number, own in enumerate(wanted):
+            if own and preprocess_of_file(graph, number) == Preprocess():
+                wanted[number] = _inside(own, graph)
+        return data.with_preprocess(tuple(wanted))
+
+    def host_steps(self, file: Graph, is_folded: bool) -> list[str]:
+        """What the program on the device must still do to a frame."""
+        steps = []
+        for each in self.images:
+            own, quant = each.preprocess, file.inputs[each.number].quant
+            told = replace(own, bgr=own.bgr and not is_folded).host_steps if own else []
+            if quant and not own:
+                told = [
+                    "prepare it as the float arrays were prepared, divide by "
+                    f"{quant.scale[0]:.7g}, add {quant.zero_point[0]} and round to a byte"
+                ]
+            steps += [f"for {each.name!r}, {step}" for step in told] if self.images[1:] else told
+        return steps
+
     def _sentences(self, kind: str) -> list[str]:
         told = {each.name: text for each in self.images if (text := getattr(each, kind))}
         if len(self.images) == 1:
@@ -116,11 +147,16 @@ def _image(inquiry: Inquiry, found: Conclusion, conflict: str | None) -> ImageIn
         conflict=conflict,
     )
     given = found.preprocess
-    plain = replace(given.unscaled, bgr=given.bgr and not inquiry.orders_itself)
+    plain = _inside(given, inquiry.canonical)
     if inquiry.of_file == Preprocess() and plain != given:
         reason = "The file takes the plain pixel, and scales it itself."
         return replace(chosen, preprocess=plain, reason=reason, made_by=given)
     return chosen
+
+
+def _inside(own: Preprocess, file: Graph) -> Preprocess:
+    """What is left of it for a file that takes the plain pixel."""
+    return replace(own.unscaled, bgr=own.bgr and not holds_preprocessing(file))
 
 
 def _conflict(inquiry: Inquiry, given: Preprocess) -> str | None:

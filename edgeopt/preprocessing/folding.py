@@ -3,54 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import floor
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgeopt.data.dataset import Dataset, ForEachInput
+from edgeopt.data.dataset import Dataset
+from edgeopt.data.layout import Layout
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Quant, Value
 from edgeopt.ir.ops.names import Op
 
-if TYPE_CHECKING:
-    from edgeopt.preprocessing.choice import Choice, ImageInput
-
 _LAYER = "edgeopt_preprocessing"  # that is added, and by which a file is known to have it
+
+
+@dataclass(frozen=True)
+class PixelInput:
+    number: int
+    layout: Layout
+    preprocess: Preprocess
 
 
 class Folding:
     """Each image input's preprocessing goes into its uint8 scale, or else into the graph."""
 
-    def __init__(self, choice: Choice) -> None:
-        self._images = {each.name: each for each in choice.images if each.preprocess}
-        scales = {name: pixel_scale(_of(each)) for name, each in self._images.items()}
-        self.in_graph = {name: self._images[name] for name, scale in scales.items() if not scale}
+    def __init__(self, images: Mapping[str, PixelInput]) -> None:
+        self._images = images
+        scales = {name: pixel_scale(each.preprocess) for name, each in images.items()}
+        self.in_graph = {name: images[name] for name, scale in scales.items() if not scale}
         self.scales = {name: scale or Quant.of(1.0) for name, scale in scales.items()}
 
     def graph(self, graph: Graph) -> Graph:
         graph = _without_casts(graph, self._images)
         return _taking_pixels(graph, self.in_graph) if self.in_graph else graph
 
-    def preprocessing(self, data: Dataset) -> ForEachInput:
-        """What is left to do to the samples for such a graph."""
+    def prepared(self, data: Dataset) -> Dataset:
+        """The original's samples, for such a graph."""
         left = list(data.preprocessing)
         for each in self.in_graph.values():
-            left[each.number] = replace(_of(each).unscaled, bgr=False)
-        return tuple(left)
+            left[each.number] = replace(each.preprocess.unscaled, bgr=False)
+        return data.with_preprocess(tuple(left))
 
     def camera_bytes(self, data: Dataset, file: Graph) -> Dataset:
         """What the device will be given. The file's own scales play no part in it."""
         numbers = (each.number for each in self._images.values())
         return data.as_camera_bytes(n for n in numbers if file.inputs[n].dtype == np.uint8)
-
-
-def _of(image: ImageInput) -> Preprocess:
-    assert image.preprocess
-    return image.preprocess
 
 
 def pixel_scale(preprocess: Preprocess) -> Quant | None:
@@ -61,7 +60,7 @@ def pixel_scale(preprocess: Preprocess) -> Quant | None:
     return Quant.of(1 / preprocess.std[0], zero_point)
 
 
-def _taking_pixels(graph: Graph, images: Mapping[str, ImageInput]) -> Graph:
+def _taking_pixels(graph: Graph, images: Mapping[str, PixelInput]) -> Graph:
     """With the scaling and the channel order at its front, so that its input is the RGB pixel."""
     b = Builder(graph.values)
     b.layer = _LAYER
@@ -80,7 +79,7 @@ def holds_preprocessing(graph: Graph) -> bool:
     return any(node.layer.startswith(_LAYER) for node in graph.nodes)
 
 
-def _without_casts(graph: Graph, images: Mapping[str, ImageInput]) -> Graph:
+def _without_casts(graph: Graph, images: Mapping[str, PixelInput]) -> Graph:
     """An image that comes as bytes, only to be cast, comes as floats: a cast stays on the CPU."""
     for value in graph.inputs:
         casts = graph.consumers(value)
@@ -92,9 +91,9 @@ def _without_casts(graph: Graph, images: Mapping[str, ImageInput]) -> Graph:
     return graph
 
 
-def _scaled(b: Builder, x: Value, image: ImageInput) -> Value:
+def _scaled(b: Builder, x: Value, image: PixelInput) -> Value:
     """A 1x1 convolution does it all with one rounding: its bias is finer than an int8 constant."""
-    preprocess, layout = _of(image), image.layout
+    preprocess, layout = image.preprocess, image.layout
     # The preprocessing is affine, so black and the pure colours tell all of it.
     colours: Array = preprocess.apply(np.eye(layout.channels + 1, layout.channels, k=-1)[None])[0]
     bias, weights = colours[0], (colours[1:] - colours[0]).T

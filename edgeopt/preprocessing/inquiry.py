@@ -40,12 +40,11 @@ class Inquiry:
     ) -> None:
         layout = data.layouts[number]
         assert layout
-        self._canonical, self._runnable, self._data = canonical, runnable, data
+        self.canonical, self._runnable, self._data = canonical, runnable, data
         self.number, self.value, self.layout = number, canonical.inputs[number], layout
         self._steps = replace(asked.unscaled, bgr=asked.bgr and asked.auto)
         self.of_file = evidence.preprocess_of_file(runnable, number)
         self._statistics = None if self.of_file else Statistics.behind(canonical, number)
-        self.orders_itself = holds_preprocessing(canonical)
         self._distances: dict[Preprocess, float] = {}
 
     def work_out(self) -> Conclusion:
@@ -112,11 +111,11 @@ class Inquiry:
             return Conclusion(self._usual[0], "The file's 8-bit input takes the pixel itself.")
         if self._stated:
             return Conclusion(self._stated, "The file's metadata states it.")
-        rescaling = evidence.own_rescaling(self._canonical, self.value)
+        rescaling = evidence.own_rescaling(self.canonical, self.value)
         if rescaling and rescaling[0] <= PIXEL_FACTOR:
             why = f"The model rescales its input itself, in layer {rescaling[1]}."
             return Conclusion(self._usual[0], why)
-        if known := evidence.calibrated_range(self._canonical, self.value):
+        if known := evidence.calibrated_range(self.canonical, self.value):
             for each in self._usual:
                 ends = each.apply(np.array([[0] * 3, [255] * 3]))
                 low, high = float(ends.min()), float(ends.max())
@@ -127,7 +126,7 @@ class Inquiry:
 
     @cached_property
     def _stated(self) -> Preprocess | None:
-        if self.number or not (stated := stated_normalization(self._canonical)):
+        if self.number or not (stated := stated_normalization(self.canonical)):
             return None
         mean, std = (numbers[:1] if len(set(numbers)) == 1 else numbers for numbers in stated)
         fits = {len(mean), len(std)} <= {1, self.layout.channels}
@@ -147,7 +146,11 @@ class Inquiry:
 
     @property
     def _can_swap(self) -> bool:
-        return self.layout.channels == 3 and not self._steps.bgr and not self.orders_itself
+        return (
+            self.layout.channels == 3
+            and not self._steps.bgr
+            and not holds_preprocessing(self.canonical)
+        )
 
     @property
     def _has_own_statistics(self) -> bool:

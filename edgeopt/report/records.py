@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from edgeopt.evaluation.scores import Scores
     from edgeopt.passes.base import Declined
     from edgeopt.passes.optimize.records import LatencyRecord
-    from edgeopt.passes.quantize.ladder import Climb
+    from edgeopt.passes.quantize.methods import QuantRecord
     from edgeopt.passes.quantize.sensitivity import LayerSensitivity
     from edgeopt.passes.recovery.records import LossyRecord
 
@@ -137,7 +137,7 @@ class Report(Document):
     optimization: LatencyRecord | None = None
     preprocessing: Preprocessing | None = None
     calibration: Calibration | None = None
-    quantization: Climb | None = None
+    quantization: QuantRecord | None = None
     accuracy: Fidelity | None = None
     held_out: bool = False  # otherwise the accuracy is from samples that training may have seen
     sensitivity: list[LayerSensitivity] = field(default_factory=list)

@@ -11,7 +11,7 @@ from edgeopt.analysis.cost import multiply_adds
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import lossy as lossy_pass
 from edgeopt.passes.optimize import shortlist
-from edgeopt.passes.quantize.ladder import Rung
+from edgeopt.passes.quantize.methods import MethodRun
 from edgeopt.pipeline import fallback, lossy
 from edgeopt.targets import catalog
 from tests.networks import Net, answers, samples
@@ -36,11 +36,10 @@ def classifier(name="wide"):
 def three_checkpoints(monkeypatch):
     """The start overflows the cache, and two follow that fit."""
     small = holding(catalog.get_target("edgetpu"), 24_000)
-    for module in ("lossy", "rewrite"):
-        monkeypatch.setattr(
-            f"edgeopt.pipeline.{module}.get_target",
-            lambda name: small if name == "edgetpu" else catalog.get_target(name),
-        )
+    monkeypatch.setattr(
+        "edgeopt.pipeline.rewrite.get_target",
+        lambda name: small if name == "edgetpu" else catalog.get_target(name),
+    )
     monkeypatch.setattr("edgeopt.passes.recovery.recover._ROUNDS", ())
     for name, value in {"NARROWINGS": 1, "LEAST_MS": 0, "LEAST_GAIN": 0}.items():
         monkeypatch.setattr(f"edgeopt.passes.optimize.latency._{name}", value)
@@ -53,15 +52,15 @@ def dictate(monkeypatch):
     finished = []
 
     def dictate(*verdicts, training=0.0):
-        def hand_over(search, parts, options, report, finish):
-            def dictated(graph, report, options):
-                outcome = finish(graph, report, replace(options, quantize="minmax"))
-                outcome.report.verdict, outcome.report.reason = verdicts[len(finished)], "Dictated."
-                outcome.report.quantization.rungs.append(Rung("qat", training))
-                finished.append((options, outcome))
-                return outcome
+        def hand_over(search, start, finish):
+            def dictated(state):
+                done = finish(replace(state, options=replace(state.options, quantize="minmax")))
+                done = done.reporting(verdict=verdicts[len(finished)], reason="Dictated.")
+                done.report.quantization.rungs.append(MethodRun("qat", training))
+                finished.append((state.options, done))
+                return done
 
-            return fallback.hand_over(search, parts, options, report, dictated)
+            return fallback.hand_over(search, start, dictated)
 
         monkeypatch.setattr(lossy, "hand_over", hand_over)
         return finished
@@ -136,7 +135,7 @@ def test_checkpoints_share_the_time_for_training(dictate):
 
 def ruin_in_int8(monkeypatch, *which):
     """The trial quantizations with these numbers get a layer of zeros."""
-    ladder, calls = shortlist.Ladder, iter(range(9))
+    ladder, calls = shortlist.Quantizer, iter(range(9))
 
     def ruinous(graph, job, tuned):
         weights = graph.nodes[0].weights
@@ -144,7 +143,7 @@ def ruin_in_int8(monkeypatch, *which):
             graph = graph.substitute({weights: weights.with_data(0 * weights.array)})
         return ladder(graph, job, tuned)
 
-    monkeypatch.setattr(shortlist, "Ladder", ruinous)
+    monkeypatch.setattr(shortlist, "Quantizer", ruinous)
 
 
 def test_one_that_fails_on_the_selection_samples_never_reaches_the_final_check(monkeypatch):
@@ -152,7 +151,7 @@ def test_one_that_fails_on_the_selection_samples_never_reaches_the_final_check(m
     result = optimized()
     assert column(result, "handed_over") == [False, True, False]
     assert column(result, "verdict")[2] is None
-    assert "selection samples" in result.report["optimization"]["notes"][0]
+    assert "validation samples" in result.report["optimization"]["notes"][0]
 
 
 def test_a_doubtful_one_that_fits_goes_before_a_sure_one_that_overflows(monkeypatch):
@@ -177,7 +176,7 @@ def test_a_clear_miss_on_the_selection_samples_is_not_outvoted():
     keywords = {"preprocess": "-4..4", "quantize": "minmax", "max_drop": 10}
     result = edgeopt.rewrite(graph, data, eval_data=first, passes=[always_the_first], **keywords)
     assert result.report["accuracy"]["verdict"] == "passed"
-    assert result.verdict == "missed" and "selection samples" in result.report["reason"]
+    assert result.verdict == "missed" and "validation samples" in result.report["reason"]
 
 
 def test_training_saves_a_step_that_would_be_undone(monkeypatch):

@@ -9,7 +9,7 @@ from edgeopt.cli.main import edgeopt as command
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
-from edgeopt.passes.quantize.ladder import Ladder
+from edgeopt.passes.quantize.methods import Quantizer
 from tests.pipeline.colours import accuracy, classifier, draw, outputs
 
 
@@ -137,7 +137,7 @@ def test_auto_climbs_on_whatever_the_final_check_holds_against_the_file(monkeypa
         return 100 - 1.5 * (is_int8 and not mended)
 
     mended = []
-    monkeypatch.setattr(Ladder, "train", train)
+    monkeypatch.setattr(Quantizer, "train", train)
     result = rewritten(draw(count), metric=score)
     assert (rungs(result), result.report["accuracy"]["drop"]) == (["tuned", "finetune"], 0)
     assert result.verdict in ("passed", "inconclusive")

@@ -8,7 +8,7 @@ from itertools import groupby
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.passes.lower import lower
 from edgeopt.passes.optimize.latency import Search
-from edgeopt.passes.quantize.ladder import Job, Ladder
+from edgeopt.passes.quantize.methods import Quantizer, QuantJob
 from edgeopt.passes.recovery.limits import broken_limits, figures
 from edgeopt.progress import say
 
@@ -24,7 +24,7 @@ class Shortlist:
     int8 come first, the fastest ahead, and then the others, the closest to the original ahead.
     """
 
-    def __init__(self, search: Search, job: Job, method: str) -> None:
+    def __init__(self, search: Search, job: QuantJob, method: str) -> None:
         self._search, self._job, self._method = search, job, method
         self.in_int8: dict[int, Fidelity] = {}
         self.doubts: dict[int, str] = {}
@@ -54,7 +54,7 @@ class Shortlist:
         search, kept = self._search, self._search.kept[number]
         say(f"Quantizing checkpoint {number} on trial: {kept.change}")
         lowered = lower(search.canonical(kept), search.target)
-        setting = Ladder(lowered, self._job, tuned=self._method != "minmax").best
+        setting = Quantizer(lowered, self._job, tuned=self._method != "minmax").best
         found = self.in_int8[number] = search.distiller.judge_runnable(setting.quantized())
         if broken := broken_limits(found, _SHARE, _MARGIN_DB):
             self.doubts[number] = " ".join(broken)

@@ -28,7 +28,7 @@ def apply(graph: Graph, plan: Plan) -> Graph:
 
     An op without an int8 kernel stays in float, between a DEQUANTIZE and a QUANTIZE.
     """
-    return _Quantizer(graph, plan).run()
+    return _Application(graph, plan).run()
 
 
 def quantize_parameters(node: Node, scheme: Scheme, step_in: float, step_out: float) -> Node:
@@ -56,7 +56,7 @@ def _on_eight_bits(bias: Array) -> Array:
     return np.asarray(np.rint(bias / step) * step)
 
 
-class _Quantizer:
+class _Application:
     def __init__(self, graph: Graph, plan: Plan) -> None:
         self.graph, self.scheme, self.quants = graph, plan.scheme, plan.quants(graph)
         self.b = Builder(graph.values)

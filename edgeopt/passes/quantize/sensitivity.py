@@ -27,18 +27,18 @@ class LayerSensitivity:
 
 
 def sensitivity(
-    setting: QuantConfig, samples: Sequence[Sample], layers: int
+    config: QuantConfig, samples: Sequence[Sample], layers: int
 ) -> list[LayerSensitivity]:
     """The worst first, of the `layers` whose own tensors are rounded most coarsely."""
-    quants = setting.plan.quants(setting.graph)
-    coarseness = _coarseness(setting, quants)
+    quants = config.plan.quants(config.graph)
+    coarseness = _coarseness(config, quants)
     suspects = sorted(coarseness, key=coarseness.__getitem__, reverse=True)[:layers]
     if not suspects or not samples:
         return []
-    runner = Runner(_switchable(setting, quants, suspects))
+    runner = Runner(_switchable(config, quants, suspects))
     switches = np.eye(len(suspects) + 1, len(suspects), k=-1, dtype=np.float32)  # first: all off
     results = runner.map([(*sample, *row) for sample in samples for row in switches])
-    exact, errors = [], np.zeros((len(suspects), len(setting.ideal.outputs)))
+    exact, errors = [], np.zeros((len(suspects), len(config.ideal.outputs)))
     for _ in samples:
         exact.append(next(results))
         for row in errors:
@@ -49,13 +49,13 @@ def sensitivity(
     return sorted(found, key=lambda each: -each.noise)
 
 
-def _coarseness(setting: QuantConfig, quants: dict[str, Quant]) -> dict[str, float]:
+def _coarseness(config: QuantConfig, quants: dict[str, Quant]) -> dict[str, float]:
     """By layer: the size of a step beside the typical channel's reach, in its worst tensor."""
     worst: dict[str, float] = defaultdict(float)
-    for node in _rounding_nodes(setting):
-        reach = np.abs(setting.seen[node.output.name].by_channel).max(axis=0)
+    for node in _rounding_nodes(config):
+        reach = np.abs(config.seen[node.output.name].by_channel).max(axis=0)
         ratio = _typical(quants[node.output.name].scale[0], reach)
-        if node.op in WEIGHTED and not setting.plan.scheme.target.scales_per_channel(node):
+        if node.op in WEIGHTED and not config.plan.scheme.target.scales_per_channel(node):
             rows = np.abs(node.weights.array)
             rows = rows.T if node.op == Op.DEPTHWISE_CONV_2D else rows
             ratio += _typical(rows.max() / 127, rows.reshape(len(rows), -1).max(axis=1))
@@ -69,17 +69,17 @@ def _typical(step: float, reach: Array) -> float:
     return float(np.minimum(step / alive, 1).mean()) if alive.size else 0.0
 
 
-def _rounding_nodes(setting: QuantConfig) -> list[Node]:
-    in_int8 = filter(setting.plan.scheme.in_int8, setting.ideal.nodes)
-    return [node for node in in_int8 if node.output.name in setting.seen]
+def _rounding_nodes(config: QuantConfig) -> list[Node]:
+    in_int8 = filter(config.plan.scheme.in_int8, config.ideal.nodes)
+    return [node for node in in_int8 if node.output.name in config.seen]
 
 
-def _switchable(setting: QuantConfig, quants: dict[str, Quant], layers: Sequence[str]) -> Graph:
+def _switchable(config: QuantConfig, quants: dict[str, Quant], layers: Sequence[str]) -> Graph:
     """The float graph with an input for each layer: at 1 that layer rounds, at 0 it does not.
 
     One graph serves all the layers, as building an interpreter takes longer than running it.
     """
-    graph, rounding = setting.ideal, set(_rounding_nodes(setting))
+    graph, rounding = config.ideal, set(_rounding_nodes(config))
     b = Builder(graph.values)
     switches = {layer: b.input((1,), "switch") for layer in layers}
 
@@ -87,7 +87,7 @@ def _switchable(setting: QuantConfig, quants: dict[str, Quant], layers: Sequence
         quant = quants[node.output.name]
         if node.op in WEIGHTED:
             steps = quants[node.input.name].scale[0], quant.scale[0]
-            weights = quantize_parameters(node, setting.plan.scheme, *steps).weights.real
+            weights = quantize_parameters(node, config.plan.scheme, *steps).weights.real
             exact = b.like(node, node.inputs[0], weights, *node.inputs[2:])
         integers = b.op(Op.QUANTIZE, exact, dtype=np.int8, quant=quant)
         return b.op(Op.DEQUANTIZE, integers, dtype=np.float32)

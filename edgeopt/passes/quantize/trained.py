@@ -1,4 +1,4 @@
-"""The rungs that train: block-wise finetuning, and quantization-aware distillation."""
+"""The methods that train: block-wise finetuning, and quantization-aware distillation."""
 
 from __future__ import annotations
 
@@ -90,8 +90,8 @@ def _train(
     scored: list[tuple[float, QuantConfig]] = []
 
     def judge_in_int8(graph: Graph) -> float:
-        setting = replace(start, graph=graph, plan=fake.plan)
-        scored.append((judge(setting.quantized()), setting))
+        config = replace(start, graph=graph, plan=fake.plan)
+        scored.append((judge(config.quantized()), config))
         return scored[-1][0]
 
     image = max(start.graph.inputs, key=lambda value: value.size)

@@ -1,4 +1,4 @@
-"""The rungs that need no training: plain min/max, and the search that improves on it."""
+"""The methods that need no training: plain min/max, and the search that improves on it."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Calibrator:
         self, graph: Graph, scheme: Scheme, samples: Dataset, amounts: Array | None = None
     ) -> None:
         self.graph, self.scheme, self.samples, self._amounts = graph, scheme, samples, amounts
-        self._observed, self.setting = cache(self._observe), cache(self._follow)
+        self._observed, self.config = cache(self._observe), cache(self._follow)
 
     def on(self, positions: Array) -> Calibrator:
         amounts = None if self._amounts is None else self._amounts[positions]
@@ -82,10 +82,10 @@ class Calibrator:
                 rare = rare_samples(*self._observed(False), self._amounts)
                 ranges = trim_unused(graph, robust_ranges(graph, seen, recipe.slack, rare), seen)
             return QuantConfig(graph, make_plan(graph, self.scheme, ranges), graph, seen)
-        plain = self.setting(replace(recipe, corrected=0.0))
+        plain = self.config(replace(recipe, corrected=0.0))
         if recipe.corrected == 1:
             return replace(plain, graph=_with_corrected_biases(plain, self.samples))
-        whole = self.setting(replace(recipe, corrected=1.0)).graph
+        whole = self.config(replace(recipe, corrected=1.0)).graph
         count = int(recipe.corrected * len(whole.nodes))
         return replace(
             plain, graph=whole.with_nodes(whole.nodes[:count] + plain.graph.nodes[count:])
@@ -97,19 +97,19 @@ def tune(calibrator: Calibrator, error_of: Callable[[Graph], float]) -> tuple[Re
 
     What is best for one tensor can be ruin for the model, so nothing is judged locally.
     """
-    best, lowest = Recipe(), error_of(calibrator.setting(Recipe()).quantized())
+    best, lowest = Recipe(), error_of(calibrator.config(Recipe()).quantized())
     trials = [Trial("min/max ranges", lowest, True)]
 
     def attempt(step: str, recipe: Recipe, needed: float = 1.0) -> None:
         nonlocal best, lowest
-        error = error_of(calibrator.setting(recipe).quantized())
+        error = error_of(calibrator.config(recipe).quantized())
         trials.append(Trial(step, error, error < needed * lowest))
         if trials[-1].kept:
             best, lowest = recipe, error
 
     attempt("ranges without outliers", Recipe(WILD))
     equalized = Recipe(WILD, equalized=True)
-    adds_layers = _op_types(calibrator.setting(equalized).graph) != _op_types(calibrator.graph)
+    adds_layers = _op_types(calibrator.config(equalized).graph) != _op_types(calibrator.graph)
     needed = _LARGE_GAIN if adds_layers else 1.0
     attempt("equalization", equalized, needed)
     attempt("tighter ranges", replace(best, slack=1.0), _CLEAR_GAIN)
@@ -123,12 +123,12 @@ def tune(calibrator: Calibrator, error_of: Callable[[Graph], float]) -> tuple[Re
     return best, trials
 
 
-def _with_corrected_biases(setting: QuantConfig, samples: Dataset) -> Graph:
+def _with_corrected_biases(config: QuantConfig, samples: Dataset) -> Graph:
     """On tame samples only: one that int8 rightly clips would drag every mean after it."""
-    largest = max(value.size for value in setting.graph.values.values())
+    largest = max(value.size for value in config.graph.values.values())
     count = min(_BIAS_SAMPLES, max(_BIAS_VALUES // largest, 4))
-    tame = tame_samples(setting.seen)[:count]
-    return correct_biases(setting.graph, setting.plan, list(samples.subset(tame)))
+    tame = tame_samples(config.seen)[:count]
+    return correct_biases(config.graph, config.plan, list(samples.subset(tame)))
 
 
 def _op_types(graph: Graph) -> list[str]:

@@ -41,7 +41,7 @@ def data_for(graph, count=64, seed=0, arrays=None):
 
 
 def calibrated(graph, target="edgetpu", data=None):
-    return calibrator(graph, target, data).setting(Recipe())
+    return calibrator(graph, target, data).config(Recipe())
 
 
 def calibrator(graph, target="edgetpu", data=None):

@@ -79,8 +79,8 @@ def test_one_wild_calibration_sample_does_not_set_the_inner_ranges(rng):
     data = data_for(graph, arrays=arrays[:50])
     steps = calibrator(graph, "cpu", data)
     best, _ = tune(steps, lambda candidate: noise(graph, candidate, unseen))
-    assert noise(graph, steps.setting(Recipe()).quantized(), unseen) > 0.5
-    assert noise(graph, steps.setting(best).quantized(), unseen) < 0.02
+    assert noise(graph, steps.config(Recipe()).quantized(), unseen) > 0.5
+    assert noise(graph, steps.config(best).quantized(), unseen) < 0.02
 
 
 def test_a_step_that_does_not_lower_the_output_error_is_not_kept():

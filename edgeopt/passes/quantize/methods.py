@@ -22,34 +22,34 @@ _TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 128, 16, 2_000_000
 
 
 @dataclass(frozen=True)
-class Job:
+class QuantJob:
     scheme: Scheme
-    original: Graph  # runnable; every rung answers to it
-    parts: Splits
+    original: Graph  # runnable; every method answers to it
+    splits: Splits
     budget: Budget
     seed: int
 
 
 @dataclass(frozen=True)
-class Rung:
+class MethodRun:
     name: str
     seconds: float
-    output_error: float | None = None  # on the selection samples
+    output_error: float | None = None  # on the validation samples
     drop: float | None = None  # in the final check, if it got that far
 
 
 @dataclass(frozen=True)
-class Climb:
-    method: str  # the rung whose result was kept
-    rungs: list[Rung]
+class QuantRecord:
+    method: str  # the one whose result was kept
+    rungs: list[MethodRun]
     steps: list[Trial] = field(default_factory=list)  # what `tuned` tried
 
 
-class Ladder:
-    """Starts at `tuned`, or at `minmax`. A rung that trains starts from the best below it."""
+class Quantizer:
+    """Starts at `tuned`, or at `minmax`. A method that trains starts from the best so far."""
 
-    def __init__(self, graph: Graph, job: Job, tuned: bool = True) -> None:
-        self._job, samples = job, job.parts.calibration
+    def __init__(self, graph: Graph, job: QuantJob, tuned: bool = True) -> None:
+        self._job, samples = job, job.splits.calibration
         amounts = class_amounts(job.original)(samples) if tuned else None
         self.calibrator = Calibrator(graph, job.scheme, samples, amounts)
         self.recipe, self.steps = Recipe(), list[Trial]()
@@ -57,36 +57,36 @@ class Ladder:
             if finer := self._with_finer_outputs():
                 self.calibrator = Calibrator(*finer, samples, amounts)
             self.recipe, self.steps = tune(self.calibrator, self._error_of)
-        self.best = self.calibrator.setting(self.recipe)
+        self.best = self.calibrator.config(self.recipe)
         self.lowest = min((step.output_error for step in self.steps if step.kept), default=None)
 
     def train(self, name: str, seconds: float) -> tuple[float, QuantConfig | None]:
         """The result's output error, and the result if that is the lowest so far."""
         job = self._job
         if name == "finetune":
-            setting = finetune(self.best, job.parts.training, self._error_of, seconds, job.seed)
+            config = finetune(self.best, job.splits.training, self._error_of, seconds, job.seed)
         else:
-            setting = qat(
-                self.best, job.parts.training, self._error_of, seconds, job.seed, self._few
+            config = qat(
+                self.best, job.splits.training, self._error_of, seconds, job.seed, self._few
             )
-        error = self._error_of(setting.quantized())
+        error = self._error_of(config.quantized())
         if self.lowest is not None and error >= self.lowest:
             return error, None
-        self.best, self.lowest = setting, error
-        return error, setting
+        self.best, self.lowest = config, error
+        return error, config
 
     @cached_property
     def _few(self) -> Recording:
-        original, parts = self._job.original, self._job.parts
+        original, splits = self._job.original, self._job.splits
         values = sum(output.size for output in original.outputs)
         count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
-        return Recording(original, (parts.validation or parts.calibration)[:count])
+        return Recording(original, (splits.validation or splits.calibration)[:count])
 
     def _error_of(self, candidate: Graph) -> float:
         return output_error(self._few, candidate)
 
     def _with_finer_outputs(self) -> tuple[Graph, Scheme] | None:
-        scheme, plain = self._job.scheme, self.calibrator.setting(Recipe())
+        scheme, plain = self._job.scheme, self.calibrator.config(Recipe())
         if scheme.target.power_of_two:  # its own tools quantize again, and would not follow
             return None
         outputs, quants = plain.graph.outputs, plain.plan.quants(plain.graph)

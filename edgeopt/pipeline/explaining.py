@@ -1,0 +1,93 @@
+"""Says how the file is to be fed, what calibration lacked, and where a loss comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from edgeopt.data.source import listed
+from edgeopt.data.split import Splits
+from edgeopt.diagnostic import Diagnostic, Remedy
+from edgeopt.evaluation.branches import branches
+from edgeopt.evaluation.fidelity import Fidelity
+from edgeopt.ir.graph import Graph
+from edgeopt.passes.quantize.sensitivity import sensitivity
+from edgeopt.passes.quantize.tuned import QuantConfig
+from edgeopt.pipeline.state import State
+from edgeopt.report.records import Preprocessing
+
+# How many layers the sensitivity analysis measures, on how many samples.
+_BRIEF, _THOROUGH = (8, 2), (40, 16)
+
+
+def explain(state: State) -> State:
+    if not state.samples:
+        return state
+    choice, splits, config = state.samples.choice, state.samples.splits, state.config
+    is_folded = bool(config and choice.folding.in_graph)
+    steps = choice.host_steps(state.final, is_folded)
+    state = state.reporting(
+        preprocessing=Preprocessing(choice.option, choice.reason, is_folded, steps)
+    )
+    if not config:
+        return state
+    report, told = state.report, [Diagnostic("few-samples", "note", each) for each in splits.notes]
+    told += [*_beyond_pixels(config), *_about_the_host(config)]
+    if report.accuracy:
+        told += [
+            *_unseen_classes(report.accuracy, splits),
+            *_joined(report.accuracy, state.reference),
+        ]
+    layers, count = _THOROUGH if report.verdict == "missed" else _BRIEF
+    samples = choice.folding.prepared(splits.calibration[:count])
+    found, reason = sensitivity(config, list(samples), layers), report.reason
+    if report.verdict == "missed" and found:
+        worst = (f"{each.layer} ({each.share:.0%})" for each in found[:3])
+        reason += f" Rounding costs most in {', '.join(worst)}."
+    return state.reporting(*told, sensitivity=found, reason=reason)
+
+
+def _joined(found: Fidelity, reference: Graph) -> Iterator[Diagnostic]:
+    parts = {each.name for each in branches(reference) if each.is_part}
+    if any(each.name in parts and each.is_too_noisy for each in found.outputs):
+        yield Diagnostic(
+            "joined-output",
+            "error",
+            "Parts of one output share its 256 steps, however unlike their ranges.",
+            Remedy("give each part an output of its own", ("--split-outputs",)),
+        )
+
+
+def _beyond_pixels(config: QuantConfig) -> Iterator[Diagnostic]:
+    """Float arrays can pass for pixels, though a few go further: the brightest lesions, say."""
+    for name, scale in config.plan.scheme.pixels.items():
+        low, high = (x / scale.scale[0] + scale.zero_point[0] for x in config.seen[name].range())
+        if low < -1 or high > 256:
+            yield Diagnostic(
+                "beyond-pixels",
+                "warning",
+                f"As pixels, the calibration samples of input {name!r} run from {low:.0f} to "
+                f"{high:.0f}, and the file clips them to 0..255, as it did in the check. To keep "
+                "them, give their whole range as --preprocess LOW..HIGH.",
+            )
+
+
+def _about_the_host(config: QuantConfig) -> Iterator[Diagnostic]:
+    for value in config.graph.outputs:
+        if value.name in config.plan.scheme.on_host:
+            yield Diagnostic(
+                "float-output",
+                "warning",
+                f"One uint8 scale cannot resolve output {value.name!r}, so each unit has a scale "
+                "of its own, and the host finishes it. The file gives it as float32.",
+            )
+
+
+def _unseen_classes(found: Fidelity, splits: Splits) -> Iterator[Diagnostic]:
+    mix, unchecked = splits.mix, found.unseen_classes
+    uncalibrated = [name for name, share in zip(mix.classes, mix.after) if not share]
+    if not set(unchecked) <= set(mix.classes):  # the labels are not the model's classes
+        uncalibrated = unchecked
+    if names := uncalibrated or unchecked:
+        who = "Calibration never saw" if uncalibrated else "No sample of the check gets"
+        which = f"the class{'es' if names[1:] else ''} {listed(list(map(repr, names)), 8)}"
+        yield Diagnostic("unseen-class", "warning", f"{who} {which}.")

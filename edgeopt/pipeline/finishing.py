@@ -1,0 +1,123 @@
+"""The stages from a float model to a written file, its verdict and its prediction."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from edgeopt.analysis import prediction
+from edgeopt.diagnostic import Diagnostic
+from edgeopt.evaluation.fidelity import Fidelity
+from edgeopt.formats.tflite.metadata import with_updated_metadata
+from edgeopt.formats.tflite.writer import write_tflite
+from edgeopt.passes.base import Context
+from edgeopt.passes.learned_ranges import clipped
+from edgeopt.passes.lower import lower_with_log, runnable
+from edgeopt.passes.manager import run_passes
+from edgeopt.pipeline.checking import Check
+from edgeopt.pipeline.quantizing import MethodFallback
+from edgeopt.pipeline.samples import Samples
+from edgeopt.pipeline.state import State
+from edgeopt.report.records import WITHHELD, Calibration, TensorSpec
+
+
+def apply_exact_passes(state: State) -> State:
+    exact = [each for each in state.passes if not each.lossy]
+    result = run_passes(state.rewritten, exact, Context(state.target))
+    return replace(state, rewritten=result.graph).logging(result)
+
+
+def lower(state: State) -> State:
+    graph = state.rewritten
+    if state.samples and not graph.is_quantized:
+        graph = state.samples.choice.folding.graph(graph)
+    result = lower_with_log(graph, state.target)
+    return replace(state, final=result.graph).logging(result)
+
+
+def quantize(state: State) -> State:
+    """It writes and verifies each method's file as well, to know whether to try the next."""
+    samples, options = state.samples, state.options
+    if not samples or state.rewritten.is_quantized:
+        return state
+    folding = samples.choice.folding
+    folded = folding.graph(state.original)
+    original = state.reference if folded is state.original else runnable(clipped(folded))
+    methods = MethodFallback(state.final, original, folding, _check(state, samples), options)
+    best, record = methods.run(samples.splits)
+    splits = best.splits
+    state = replace(
+        state,
+        samples=replace(samples, splits=splits),
+        config=best.config,
+        final=best.graph,
+        tflite=best.content,
+    )
+    used = Calibration(
+        len(splits.calibration), options.is_synthetic, splits.mix, bool(splits.turns)
+    )
+    state = _judged(state.reporting(quantization=record, calibration=used), best.fidelity)
+    if methods.files_checked > 1 and state.report.verdict not in WITHHELD:
+        return state.reporting(picked(f"{methods.files_checked} files"))
+    return state
+
+
+def write(state: State) -> State:
+    if state.tflite:
+        return state
+    graph = with_updated_metadata(clipped(state.final), takes_pixels=False)
+    return replace(state, tflite=write_tflite(graph))
+
+
+def verify(state: State) -> State:
+    samples, options = state.samples, state.options
+    if options.architecture_only:
+        return state.reporting(reason="The weights were not recovered: train the model before use.")
+    if not samples:
+        return state.reporting(reason="No data was given, so nothing was measured.")
+    if not state.config:
+        return _judged(state, _check(state, samples).of(state.final, state.tflite))
+    if (state.lossy_passes or options.optimize) and state.report.verdict not in WITHHELD:
+        # These samples cannot pass a file, but they may hold a rare class that the others lack.
+        found = _check(state, samples).on(samples.splits.validation).of(state.final, state.tflite)
+        if found.verdict == "missed":
+            why = f"It held in the final check, but not on the validation samples. {found.reason}"
+            return state.reporting(verdict="missed", reason=why)
+    return state
+
+
+def predict(state: State) -> State:
+    final, form = state.final, "int8" if state.final.is_quantized or state.config else "float"
+    return state.reporting(
+        form="architecture" if state.options.architecture_only else form,
+        after=prediction.predict(final, state.target),
+        inputs=list(map(TensorSpec.of, final.inputs)),
+        outputs=list(map(TensorSpec.of, final.outputs)),
+    )
+
+
+def picked(among: str) -> Diagnostic:
+    return Diagnostic(
+        "picked-by-the-check",
+        "warning",
+        f"The final check saw {among}, and passed the last of them. Being picked flatters its "
+        "figure: confirm it on fresh samples with `edgeopt eval`.",
+    )
+
+
+def _check(state: State, samples: Samples) -> Check:
+    data = samples.splits.calibration if samples.are_made_up else samples.splits.test
+    return Check(state.reference, data, samples.choice, state.options)
+
+
+def _judged(state: State, found: Fidelity) -> State:
+    assert state.samples
+    # Synthetic images cannot pass a model, but one that fails even on them is not handed over.
+    if state.samples.are_made_up and found.verdict != "missed":
+        return state.reporting(
+            reason="Calibrated on synthetic images: real data has not checked this model. "
+            "Give some as --eval-data before you rely on it."
+        )
+    held_out = state.samples.splits.held_out
+    return state.reporting(
+        accuracy=found, held_out=held_out, verdict=found.verdict, reason=found.reason
+    )

@@ -1,0 +1,62 @@
+"""What passes from stage to stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+from edgeopt.diagnostic import Diagnostic
+from edgeopt.ir.graph import Graph
+from edgeopt.options import Options
+from edgeopt.passes.base import Pass
+from edgeopt.passes.manager import PassResult, PassRun
+from edgeopt.passes.quantize.tuned import QuantConfig
+from edgeopt.pipeline.samples import Samples
+from edgeopt.report.records import Report
+from edgeopt.targets.target import Target
+
+
+@dataclass(frozen=True)
+class State:
+    options: Options
+    target: Target
+    passes: list[Pass]  # those that were asked for
+    report: Report
+    original: Graph  # canonical
+    reference: Graph  # the original as LiteRT runs it. Every result answers to this
+    rewritten: Graph  # canonical, after the passes so far, and still with the original's input
+    final: Graph  # on its way to the file
+    samples: Samples | None = None
+    config: QuantConfig | None = None  # if this run quantized it
+    tflite: bytes = field(default=b"", repr=False)
+
+    @property
+    def lossy_passes(self) -> list[Pass]:
+        return [each for each in self.passes if each.lossy]
+
+    def reporting(self, *diagnostics: Diagnostic, **fields: Any) -> State:
+        told = list(dict.fromkeys([*self.report.diagnostics, *diagnostics]))
+        return replace(self, report=replace(self.report, diagnostics=told, **fields))
+
+    def listing(self, runs: Iterable[PassRun]) -> State:
+        report = replace(self.report)
+        for run in runs:
+            if run.changed:
+                report.list_pass(run.name, run.layers, run.lossy)
+        return replace(self, report=report)
+
+    def logging(self, result: PassResult) -> State:
+        ran = {run.name for run in result.runs}
+        declined = [each for each in self.report.declined if each.name not in ran]
+        return self.listing(result.runs).reporting(
+            *result.notes, declined=declined + result.declined
+        )
+
+
+Stage = Callable[[State], State]
+
+
+def through(stages: Iterable[Stage], state: State) -> State:
+    return reduce(lambda so_far, stage: stage(so_far), stages, state)
