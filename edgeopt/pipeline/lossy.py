@@ -16,7 +16,9 @@ from edgeopt.pipeline.state import Stage, State, through
 def apply_and_recover(state: State) -> State:
     graph, record = apply_lossy(state.rewritten, state.lossy_passes, *_settings(state))
     state = replace(state, rewritten=graph).listing(record.passes)
-    return state.reporting(*record.notes, recovery=record, declined=[*state.report.declined, *record.declined])
+    return state.reporting(
+        *record.notes, recovery=record, declined=[*state.report.declined, *record.declined]
+    )
 
 
 def optimize(state: State, last_stages: Sequence[Stage]) -> State:

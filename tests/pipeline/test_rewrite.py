@@ -215,3 +215,18 @@ def test_the_report_lists_the_passes_that_the_optimizer_kept(monkeypatch):
 def test_a_pass_given_twice_is_listed_with_the_layers_of_both_runs(monkeypatch):
     listed = lossy_passes(monkeypatch, passes="cluster:layers=first,cluster:layers=last")
     assert listed == {"cluster": ["first", "last"]}
+
+
+def test_a_skipped_pass_leaves_the_targets_list():
+    def ops(**keywords):
+        return [
+            op["op"]
+            for op in edgeopt.rewrite(lopsided(Op.HARD_SWISH, "cpu"), **keywords).report["after"][
+                "ops"
+            ]
+        ]
+
+    assert "HARD_SWISH" in ops(skip_passes="expand-hard-swish,stage-mean")
+    assert "HARD_SWISH" not in ops()
+    with pytest.raises(edgeopt.EdgeoptError, match="no pass named 'expand-swish'"):
+        ops(skip_passes=["expand-swish"])
