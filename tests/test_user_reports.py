@@ -190,7 +190,8 @@ def test_scores_beside_boxes_are_never_handed_over_collapsed():
     joined = edgeopt.rewrite(model, data, quantize="minmax")
     assert joined.verdict == "missed"
     assert "scores" in joined.report["reason"]
-    assert "--split-outputs" in joined.report["reason"]
+    (told,) = (each for each in joined.report["diagnostics"] if each["code"] == "joined-output")
+    assert told["remedy"]["flags"] == ["--split-outputs"]
 
     tuned = edgeopt.rewrite(model, data, quantize="tuned")
     assert tuned.verdict == "passed"

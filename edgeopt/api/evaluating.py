@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import starmap
 from typing import Any, Unpack
 
 from edgeopt.api.result import Loading, Result, load_several
 from edgeopt.bundle.files import StrPath
-from edgeopt.data.dataset import Dataset
-from edgeopt.data.preprocess import Preprocess
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity, assess, compare
 from edgeopt.evaluation.recording import Recording
@@ -20,9 +16,7 @@ from edgeopt.options import Options, PreprocessOption
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import canonicalize, runnable
 from edgeopt.pipeline.samples import open_for
-from edgeopt.preprocessing.choice import Choice, choose_preprocess
-from edgeopt.preprocessing.evidence import preprocess_of_file
-from edgeopt.preprocessing.folding import holds_preprocessing
+from edgeopt.preprocessing.choice import choose_preprocess
 from edgeopt.progress import say
 from edgeopt.report.diagnostics import as_warnings
 from edgeopt.report.document import to_json
@@ -67,11 +61,12 @@ def evaluate(
     opened = open_for(telling, data, options).for_evaluation()
     choice = choose_preprocess(preprocess, canonical, telling, opened)
     say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")
-    reference = Recording(original, _as_taken_by(original, opened, choice), metric)
+    prepared = choice.apply(opened)
+    reference = Recording(original, choice.taken_by(original, prepared), metric)
     comparison = None
     if against is not None:
         comparison = compare(
-            reference, candidate, _as_taken_by(candidate, opened, choice), options.budget
+            reference, candidate, choice.taken_by(candidate, prepared), options.budget
         ).doubted(choice.conflicts)
     measured = comparison or assess(reference)
     found = [told for each in models for told in each.record.diagnostics]
@@ -94,18 +89,6 @@ def _forms(graph: Graph) -> tuple[Graph, Graph]:
     require_static(graph)
     canonical = canonicalize(graph)
     return canonical, graph if graph.is_from_tflite else runnable(clipped(canonical))
-
-
-def _as_taken_by(graph: Graph, data: Dataset, choice: Choice) -> Dataset:
-    """A file that takes the plain pixel has the float model's scaling and channel order inside."""
-    data = choice.apply(data)
-
-    def taken(number: int, chosen: Preprocess | None) -> Preprocess | None:
-        if chosen is None or preprocess_of_file(graph, number) != Preprocess():
-            return chosen
-        return replace(chosen.unscaled, bgr=chosen.bgr and not holds_preprocessing(graph))
-
-    return data.with_preprocess(tuple(starmap(taken, enumerate(data.preprocessing))))
 
 
 def _require_alike(candidate: Graph, original: Graph) -> None:

@@ -24,9 +24,10 @@ from edgeopt.passes.base import Pass
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.pipeline.delivery import Delivery, deliver
+from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics
 from edgeopt.report.document import plain
-from edgeopt.report.records import ModelFile, Outcome, Report, Verdict
+from edgeopt.report.records import ModelFile, Report, Verdict
 from edgeopt.report.remedies import Remedies
 from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
@@ -68,7 +69,7 @@ class Rewrite(Result):
     record: Report
 
     def __init__(
-        self, outcome: Outcome, origin: Origin, options: Options, saliency: Sequence[Saliency]
+        self, outcome: State, origin: Origin, options: Options, saliency: Sequence[Saliency]
     ) -> None:
         self._outcome, self._saliency = outcome, saliency
         self._unsaved = _concluded(outcome, origin.file, options)
@@ -153,7 +154,7 @@ def rewrite(
     return Rewrite(outcome, replace(loaded.origin, inputs=inputs), options, maps)
 
 
-def _concluded(outcome: Outcome, source: ModelFile, options: Options) -> Report:
+def _concluded(outcome: State, source: ModelFile, options: Options) -> Report:
     is_packable = bool(outcome.rewritten.source.keep)  # it has zeros or clusters
     report = replace(
         outcome.report,
@@ -169,25 +170,20 @@ def _concluded(outcome: Outcome, source: ModelFile, options: Options) -> Report:
     )
     report = report.telling(
         *diagnostics.of_prediction(report.after, remedies),
-        *diagnostics.as_warnings("note", report.notes),
         *outcome.report.diagnostics,
         *diagnostics.of_rewrite(report),
     )
     return replace(report, next_step=advice.after_rewrite(report))
 
 
-def _saliency(outcome: Outcome, count: int, seed: int) -> list[Saliency]:
+def _saliency(outcome: State, count: int, seed: int) -> list[Saliency]:
     from edgeopt.evaluation.saliency import saliency_maps
-    from edgeopt.passes.lower import runnable
 
-    assert outcome.parts and outcome.parts_in_file
-    before, after = (
-        (parts.test or parts.calibration) for parts in (outcome.parts, outcome.parts_in_file)
-    )
+    assert outcome.samples
+    before = outcome.samples.splits.test or outcome.samples.splits.calibration
     if not any(before.layouts):
         message = "There are no saliency maps: the input is not an image."
         outcome.report.diagnostics.append(Diagnostic("no-saliency", "warning", message))
         return []
-    return saliency_maps(
-        runnable(clipped(outcome.original)), before, outcome.tflite, after, count, seed
-    )
+    after = outcome.samples.choice.taken_by(outcome.final, before)
+    return saliency_maps(outcome.reference, before, outcome.tflite, after, count, seed)

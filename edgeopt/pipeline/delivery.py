@@ -16,9 +16,10 @@ from edgeopt.diagnostic import Diagnostic
 from edgeopt.errors import ModelError
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import lower
+from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics, words
 from edgeopt.report.document import to_json
-from edgeopt.report.records import Outcome, Report
+from edgeopt.report.records import Report
 from edgeopt.targets.catalog import get_target
 from edgeopt.targets.compiler import Invocation
 from edgeopt.targets.target import Files
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    outcome: Outcome
+    outcome: State
     report: Report
     saliency: Sequence[Saliency]
     folder: Path
@@ -142,5 +143,5 @@ def _for_the_devices_tools(delivery: Delivery) -> Files:
     def float_model(flavour: str, suffix: str) -> bytes:
         return keras_file(lower(clipped(outcome.rewritten), target), flavour, suffix)
 
-    calibration = outcome.parts.calibration if outcome.parts else None
+    calibration = outcome.samples.splits.calibration if outcome.samples else None
     return target.hand_over.files(report.stem, float_model, calibration)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
-from edgeopt.data.split import Splits
-from edgeopt.ir.graph import Graph
+from edgeopt.diagnostic import Diagnostic, Remedy
 from edgeopt.options import Options
-from edgeopt.passes.learned_ranges import clipped
-from edgeopt.passes.lower import lower, runnable
+from edgeopt.passes.lower import lower
 from edgeopt.passes.optimize.latency import Search
 from edgeopt.passes.optimize.records import (
     Accuracy,
@@ -24,11 +22,10 @@ from edgeopt.passes.optimize.shortlist import Shortlist
 from edgeopt.passes.quantize.methods import QuantJob
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.recovery.records import casualties
-from edgeopt.diagnostic import Diagnostic, Remedy
 from edgeopt.pipeline.finishing import picked
 from edgeopt.pipeline.state import Stage, State
 from edgeopt.progress import say
-from edgeopt.report.records import WITHHELD, Outcome, Report
+from edgeopt.report.records import WITHHELD
 
 _LEAST_TRAINING = 0.1  # of the time budget; less would go on setting the training up
 

@@ -42,7 +42,7 @@ def _canonical(model: Graph, options: Options) -> State:
     before = predict(as_judged(model) if model.is_from_tflite else runnable(original), target)
     report = Report(model=model.source.name, target=target.name, before=before, after=before)
     state = State(options, target, passes, report, original, reference, original, original)
-    notes = (Diagnostic("model", "warning", note) for note in model.source.notes)
+    notes = (Diagnostic("reading", "warning", note) for note in model.source.notes)
     return state.reporting(*notes).logging(canonical)
 
 

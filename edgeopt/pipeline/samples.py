@@ -92,7 +92,7 @@ def gather(
 
 def told_of(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:
     told = [Diagnostic("data", "warning", each) for each in notes]
-    return told + [Diagnostic("assumed-order", "warning", each) for each in choice.assumptions]
+    return told + [Diagnostic("assumed", "warning", each) for each in choice.assumptions]
 
 
 def _is_same(one: object, other: object) -> bool:

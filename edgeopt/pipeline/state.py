@@ -37,8 +37,7 @@ class State:
         return [each for each in self.passes if each.lossy]
 
     def reporting(self, *diagnostics: Diagnostic, **fields: Any) -> State:
-        told = list(dict.fromkeys([*self.report.diagnostics, *diagnostics]))
-        return replace(self, report=replace(self.report, diagnostics=told, **fields))
+        return replace(self, report=replace(self.report, **fields).telling(*diagnostics))
 
     def listing(self, runs: Iterable[PassRun]) -> State:
         report = replace(self.report)

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Literal
 
 from edgeopt.analysis.findings import Finding, Prediction
 from edgeopt.diagnostic import Diagnostic
-from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Shape, Value
 from edgeopt.report.document import INLINE, Document
 from edgeopt.targets.compiler import Compilation
 
 if TYPE_CHECKING:
     from edgeopt.data.balance import ClassMix
-    from edgeopt.data.split import Splits
     from edgeopt.evaluation.fidelity import Fidelity
     from edgeopt.evaluation.scores import Scores
     from edgeopt.passes.base import Declined
@@ -143,7 +141,6 @@ class Report(Document):
     sensitivity: list[LayerSensitivity] = field(default_factory=list)
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     source: ModelFile = field(default_factory=ModelFile)
     stem: str = ""
     seed: int = 0
@@ -175,17 +172,6 @@ class Report(Document):
         earlier = applied[name].layers if name in applied else ()
         applied[name] = AppliedPass(name, lossy, tuple(dict.fromkeys((*earlier, *layers))))
         self.passes = list(applied.values())
-
-
-@dataclass(frozen=True)
-class Outcome:
-    report: Report
-    tflite: bytes
-    # Both canonical and with the original's input, which is how the samples come too.
-    original: Graph
-    rewritten: Graph  # after the passes that were asked for
-    parts: Splits | None = None
-    parts_in_file: Splits | None = None  # the same samples, as the written file takes them
 
 
 @dataclass(kw_only=True)
