@@ -49,7 +49,8 @@ class Folding:
     def camera_bytes(self, data: Dataset, file: Graph) -> Dataset:
         """What the device will be given. The file's own scales play no part in it."""
         numbers = (each.number for each in self._images.values())
-        return data.as_camera_bytes(n for n in numbers if file.inputs[n].dtype == np.uint8)
+        unsigned = (n for n in numbers if file.inputs[n].dtype == np.uint8)
+        return self.prepared(data).as_camera_bytes(unsigned)
 
 
 def pixel_scale(preprocess: Preprocess) -> Quant | None:

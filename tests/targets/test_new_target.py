@@ -66,3 +66,8 @@ def test_rewrite_lowers_quantizes_and_hands_over_as_it_asks(tmp_path):
     assert (tmp_path / "tiny.gizmo").read_bytes() == b"flash it"
     for view in (show_rewrite(result.record, tmp_path), page):
         assert "SPI bus" in view and "flash tiny.gizmo" in view and "TPU" not in view
+
+
+def test_its_int8_input_is_fed_pixels_where_the_preprocessing_is_folded():
+    report = edgeopt.rewrite(classifier(), **quick(target="gizmo", preprocess="torch")).report
+    assert report["preprocessing"]["folded"] and report["accuracy"]["agreement"] > 90
