@@ -37,7 +37,8 @@ def _shapes(context: click.Context, flag: click.Parameter, texts: tuple[str, ...
             shapes.append([int(side) for side in sides.lower().replace("x", ",").split(",")])
         except ValueError:
             raise click.BadParameter(f"{text!r} is not a shape such as 224,224,3.") from None
-        names += [name] * bool(name)
+        if name:
+            names.append(name)
     if names and len(set(names)) < len(shapes):
         raise click.BadParameter("name every input once, or none.")
     return dict(zip(names, shapes)) if names else shapes or None

@@ -8,9 +8,10 @@ from .output import finish
 
 
 def _names(context: click.Context, flag: click.Parameter, start: str) -> list[CompletionItem]:
-    from edgeopt.passes.catalog import PASSES
+    from edgeopt.report.passes import describe_passes
 
-    return [CompletionItem(name) for name in PASSES if name.startswith(start)]
+    names = (each.name for each in describe_passes().passes)
+    return [CompletionItem(name) for name in names if name.startswith(start)]
 
 
 @click.command(short_help="List the passes, or describe some.")

@@ -45,7 +45,7 @@ def after_analysis(
         if target.name != DEFAULT_TARGET:
             flags = ["--target", target.name, *flags]
         if is_float:
-            text, flags = f"{text}, with your folder for IMAGES", ["--data", "IMAGES", *flags]
+            text, flags = f"{text}, with your data in place of IMAGES", ["--data", "IMAGES", *flags]
         return NextStep(text, shlex.join(["edgeopt", "rewrite", *arguments, *flags]))
     if target.compiler is None or not arguments:
         return None
