@@ -76,8 +76,7 @@ def analysis_report(
     model: Result, prediction: Prediction, together: bool = False
 ) -> AnalysisReport:
     remedies = Remedies.before_rewriting(model.graph, prediction)
-    found = [*diagnostics.of_prediction(prediction, remedies)]
-    found += diagnostics.as_warnings("reading", model.graph.source.notes)
+    found = [*diagnostics.of_prediction(prediction, remedies), *model.record.diagnostics]
     is_curable = prediction.quantization == "weight-only" or remedies.lowering_helps(prediction)
     outlook = remedies.outlook if is_curable and remedies.graph else None
     step = advice.after_analysis(prediction, remedies, model.origin.arguments, together)

@@ -37,7 +37,7 @@ class Loading(TypedDict, total=False):
 class Origin:
     file: ModelFile
     inputs: tuple[Path, ...]  # the files that saving must never replace
-    arguments: tuple[str, ...]  # that make a command read this very model; none if no command can
+    arguments: tuple[str, ...] = ()  # that make a command read this very model, if one can
 
 
 class Result:
@@ -130,18 +130,16 @@ def paths_among(*given: object) -> Iterator[Path]:
 
 
 def _origin_of(model: Any, loading: Loading) -> Origin:
-    inputs = tuple(paths_among(model, loading.get("weights"), loading.get("custom_objects")))
     if isinstance(model, Result):
-        origin = model.origin
-    elif isinstance(model, str | os.PathLike):
-        path = os.fspath(model)
-        size = os.path.getsize(path) if os.path.isfile(path) else None  # noqa: PTH113, PTH202
-        origin = Origin(ModelFile(path, size), inputs, (f"./{path}" if path[:1] == "-" else path,))
-    else:
-        return Origin(ModelFile(None, len(model) if isinstance(model, bytes) else None), inputs, ())
-    if not origin.arguments or isinstance(loading.get("custom_objects"), Mapping):
-        return replace(origin, arguments=())
-    return replace(origin, arguments=(*origin.arguments, *_flags(loading)))
+        return replace(model.origin, arguments=()) if any(loading.values()) else model.origin
+    inputs = tuple(paths_among(model, loading.get("weights"), loading.get("custom_objects")))
+    if not isinstance(model, str | os.PathLike):
+        return Origin(ModelFile(None, len(model) if isinstance(model, bytes) else None), inputs)
+    path = os.fspath(model)
+    file = ModelFile(path, Path(path).stat().st_size if Path(path).is_file() else None)
+    if isinstance(loading.get("custom_objects"), Mapping):
+        return Origin(file, inputs)
+    return Origin(file, inputs, (f"./{path}" if path.startswith("-") else path, *_flags(loading)))
 
 
 def _flags(loading: Loading) -> Iterator[str]:

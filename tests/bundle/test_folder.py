@@ -1,3 +1,4 @@
+import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -163,3 +164,15 @@ def test_runs_into_one_folder_at_once_lose_nothing(tmp_path, stand_in_compiler):
     reports = [json.loads(now[name]) for name in now if name.endswith("report.json")]
     assert sorted(reports, key=lambda report: report["stem"]) == [each.report for each in results]
     assert sum(name.endswith("report.html") for name in now) == 3
+
+
+def test_a_folder_of_the_first_release_is_understood(tmp_path):
+    """Its report has no diagnostics, and the model that it lists is known as edgeopt's own."""
+    model = b"an earlier model"
+    listed = {"name": "tiny_int8.tflite", "sha256": hashlib.sha256(model).hexdigest()}
+    report = {"stem": "tiny", "source": {"path": None}, "target": "edgetpu", "files": [listed]}
+    report |= {"form": "int8", "verdict": "passed", "after": {"rejected": False}}
+    (tmp_path / "tiny_int8.tflite").write_bytes(model)
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert not run(tmp_path).report["set_aside"]
+    assert contents(tmp_path).keys() == {"tiny_int8.tflite", *REPORTS}

@@ -8,9 +8,11 @@ import pytest
 import edgeopt
 from edgeopt import progress
 from edgeopt.demo import shapes
+from edgeopt.ir.ops.names import Op
 from edgeopt.passes.optimize.records import Attempt, LatencyRecord
 from edgeopt.report.document import plain
 from edgeopt.report.terminal import show_analysis, show_evaluation, show_rewrite
+from tests.report.test_page import Page
 from tests.small_models import classifier, quick
 
 
@@ -72,3 +74,36 @@ def test_names_stay_text(capfd):
 def test_json_has_no_nan_and_no_numpy():
     values = {1: (np.float32("nan"), float("inf"), np.int64(3), np.bool_(True), np.ones(1))}
     assert repr(plain(values)) == "{'1': [None, None, 3, True, [1.0]]}"
+
+
+def test_detail_is_left_to_the_page_and_warnings_are_not(tmp_path):
+    result = edgeopt.rewrite(classifier(activation=Op.ELU), **quick(preprocess="0..1,crop"))
+    text = " ".join(shown(result, tmp_path).split())
+    page = Page(result.to_html()).text
+    found = {each.code: each for each in result.record.diagnostics}
+    assert (found["float-tensors"].severity, found["host-steps"].severity) == ("note", "warning")
+    for each in found.values():
+        assert each.message in page and (each.message in text) == (each.severity != "note")
+
+
+def test_a_compiled_run_ends_as_briefly(tmp_path, stand_in_compiler, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    result = edgeopt.rewrite(classifier(), **quick())
+    result.save(tmp_path, compiler=stand_in_compiler)
+    text = click.unstyle(show_rewrite(result.record, Path()))
+    assert "From the compiler's own figures" in text
+    assert len(re.sub(r"^- .*\n(?:  .*\n)*", "", text, flags=re.M).splitlines()) <= 15
+
+
+def test_a_long_name_is_shortened_for_people_and_whole_in_the_json():
+    name = f"start/{'middle/' * 40}end"
+    graph = classifier(layer=name, activation=Op.ELU)
+    result = edgeopt.rewrite(graph)
+    assert result.report["after"]["blocker"]["layer"] == name
+    assert name in result.report["notes"][0]
+    for text in (
+        show_rewrite(result.record, Path()),
+        show_analysis(edgeopt.analyze(graph).record),
+    ):
+        assert name not in text and re.search(r"'start/\S{1,50}/end'", text)
+    assert f">{name}<" not in result.to_html()
