@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -25,10 +24,8 @@ from edgeopt.passes.learned_ranges import clipped
 from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.pipeline.delivery import Delivery, deliver
 from edgeopt.pipeline.state import State
-from edgeopt.report import advice, diagnostics
 from edgeopt.report.document import plain
-from edgeopt.report.records import ModelFile, Report, Verdict
-from edgeopt.report.remedies import Remedies
+from edgeopt.report.records import Report, Verdict
 from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
 if TYPE_CHECKING:
@@ -68,13 +65,10 @@ class Rewrite(Result):
 
     record: Report
 
-    def __init__(
-        self, outcome: State, origin: Origin, options: Options, saliency: Sequence[Saliency]
-    ) -> None:
+    def __init__(self, outcome: State, origin: Origin, saliency: Sequence[Saliency]) -> None:
         self._outcome, self._saliency = outcome, saliency
-        self._unsaved = _concluded(outcome, origin.file, options)
         written = read_tflite(outcome.tflite, outcome.report.model)
-        super().__init__(written, replace(origin, arguments=()), self._unsaved)
+        super().__init__(written, replace(origin, arguments=()), outcome.report)
         self.tflite = outcome.tflite
 
     @property
@@ -112,12 +106,12 @@ class Rewrite(Result):
         `compiler` is the program to use, or False for none. `report` gains the files and the
         compiler's result.
         """
-        report = replace(self._unsaved, stem=safe_stem(name)) if name else self._unsaved
+        outcome = self._outcome.reporting(stem=safe_stem(name)) if name else self._outcome
         named = None if isinstance(compiler, bool) else os.fspath(compiler)
-        program = find_compiler(named, report.target) if compiler else None
+        program = find_compiler(named, outcome.target.name) if compiler else None
         delivery = Delivery(
-            outcome=self._outcome,
-            report=report,
+            outcome=outcome,
+            report=outcome.report,
             saliency=self._saliency,
             folder=Path(folder),
             inputs=self.origin.inputs,
@@ -148,35 +142,13 @@ def rewrite(
         raise EdgeoptError("--saliency needs --data, and a model with its weights recovered.")
     with progress.shown() if verbose else nullcontext():
         loaded = load(model, **given)
-        outcome = pipeline.run(loaded.graph, options)
-        maps = _saliency(outcome, saliency, options.seed) if saliency > 0 else []
+        outcome = pipeline.run(loaded.graph, options).reporting(source=loaded.origin.file)
+        maps = _saliency(outcome, saliency) if saliency > 0 else []
     inputs = (*loaded.origin.inputs, *paths_among(data, options.eval_data, options.labels))
-    return Rewrite(outcome, replace(loaded.origin, inputs=inputs), options, maps)
+    return Rewrite(outcome, replace(loaded.origin, inputs=inputs), maps)
 
 
-def _concluded(outcome: State, source: ModelFile, options: Options) -> Report:
-    is_packable = bool(outcome.rewritten.source.keep)  # it has zeros or clusters
-    report = replace(
-        outcome.report,
-        source=source,
-        stem=safe_stem(outcome.report.model),
-        seed=options.seed,
-        tflite_bytes=len(outcome.tflite),
-        gzip_bytes=len(gzip.compress(outcome.tflite, 6)) if is_packable else None,
-        diagnostics=[],
-    )
-    remedies = Remedies(
-        outcome.rewritten, report.after, report.declined, optimized=bool(report.optimization)
-    )
-    report = report.telling(
-        *diagnostics.of_prediction(report.after, remedies),
-        *outcome.report.diagnostics,
-        *diagnostics.of_rewrite(report),
-    )
-    return replace(report, next_step=advice.after_rewrite(report))
-
-
-def _saliency(outcome: State, count: int, seed: int) -> list[Saliency]:
+def _saliency(outcome: State, count: int) -> list[Saliency]:
     from edgeopt.evaluation.saliency import saliency_maps
 
     assert outcome.samples
@@ -186,4 +158,6 @@ def _saliency(outcome: State, count: int, seed: int) -> list[Saliency]:
         outcome.report.diagnostics.append(Diagnostic("no-saliency", "warning", message))
         return []
     after = outcome.samples.choice.taken_by(outcome.final, before)
-    return saliency_maps(outcome.reference, before, outcome.tflite, after, count, seed)
+    return saliency_maps(
+        outcome.reference, before, outcome.tflite, after, count, outcome.options.seed
+    )

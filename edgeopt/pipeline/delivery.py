@@ -20,7 +20,6 @@ from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics, words
 from edgeopt.report.document import to_json
 from edgeopt.report.records import Report
-from edgeopt.targets.catalog import get_target
 from edgeopt.targets.compiler import Invocation
 from edgeopt.targets.target import Files
 
@@ -67,7 +66,7 @@ def name_files(delivery: Delivery) -> Delivery:
 
 def plan_compiling(delivery: Delivery) -> Delivery:
     """The report gives the command, in case the compiler is elsewhere or never finishes."""
-    if not delivery.report.is_usable or get_target(delivery.report.target).compiler is None:
+    if not delivery.report.is_usable or delivery.outcome.target.compiler is None:
         return delivery
     return _compiled(delivery, replace(delivery.invocation, program=None))
 
@@ -119,7 +118,7 @@ def _compiled(delivery: Delivery, invocation: Invocation) -> Delivery:
     compiled = compile_files(models, [report.after], folder, invocation)
     after, files = report.after, list(report.files)
     if compiled.actual and compiled.actual.ok and len(compiled.actual.models) == 1:
-        after = with_compiler_figures(after, compiled.actual.models[0], get_target(report.target))
+        after = with_compiler_figures(after, compiled.actual.models[0], delivery.outcome.target)
     for path in compiled.files:
         role = "compiled" if path.suffix == ".tflite" else "compiler log"
         files.append(describe(role, path.name, path.read_bytes()))
@@ -135,8 +134,7 @@ def _for_keras(delivery: Delivery, stem: str) -> Files:
 
 
 def _for_the_devices_tools(delivery: Delivery) -> Files:
-    outcome, report = delivery.outcome, delivery.report
-    target = get_target(report.target)
+    outcome, report, target = delivery.outcome, delivery.report, delivery.outcome.target
     if target.hand_over is None or report.mark:
         return {}
 

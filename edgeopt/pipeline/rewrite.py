@@ -19,6 +19,7 @@ from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import as_judged, canonicalize_with_log, runnable, skipping
 from edgeopt.passes.manager import require_forms
 from edgeopt.pipeline import finishing
+from edgeopt.pipeline.concluding import conclude
 from edgeopt.pipeline.explaining import explain
 from edgeopt.pipeline.samples import gather
 from edgeopt.pipeline.state import Stage, State, through
@@ -101,7 +102,13 @@ def finish(state: State) -> State:
     return optimize(state, LAST_STAGES)
 
 
-STAGES: list[Stage] = [refuse_what_cannot_work, gather_samples, apply_lossy_passes, finish]
+STAGES: list[Stage] = [
+    refuse_what_cannot_work,
+    gather_samples,
+    apply_lossy_passes,
+    finish,
+    conclude,
+]
 LAST_STAGES: list[Stage] = [
     finishing.apply_exact_passes,
     finishing.lower,

@@ -117,11 +117,7 @@ def _way_to_lose_less(report: Report) -> str:
 
 def _way_to_allow_more(accuracy: Fidelity) -> str | None:
     """None where what failed has a limit that no flag moves."""
-    missed_floors = {
-        each.floor_db
-        for each in accuracy.outputs
-        if each.floor_db is not None and each.snr_db < each.floor_db
-    }
+    missed_floors = {each.floor_db for each in accuracy.outputs if each.is_too_noisy}
     if FOR_SCORES.min_snr in missed_floors:
         return None
     ways = ["lower --min-snr"] if missed_floors else []
