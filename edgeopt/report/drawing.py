@@ -30,7 +30,7 @@ class Box:
     x: int
     y: int
     glyph: str
-    kind: str  # device, cpu or culprit
+    kind: str  # device, cpu or unsupported
     op: OpPrediction
 
 
@@ -53,11 +53,11 @@ def draw_graph(prediction: Prediction) -> Drawing:
     for line in range(len(lanes)):
         tops.append(tops[-1] + lanes[line] * PITCH + _LINE_GAP)
 
-    culprits = {f.index for f in (*prediction.culprits, *prediction.rejections)}
+    unsupported = {f.index for f in (*prediction.culprits, *prediction.rejections)}
     boxes = []
     for op, (column, lane) in zip(ops, cells):
         on_device = op.placement == get_target(prediction.target).placement
-        kind = "device" if on_device else "culprit" if op.index in culprits else "cpu"
+        kind = "device" if on_device else "unsupported" if op.index in unsupported else "cpu"
         x, y = MARGIN + column % COLUMNS * PITCH, tops[column // COLUMNS] + lane * PITCH
         boxes.append(Box(x, y, _GLYPHS.get(op.op, op.op[:2].capitalize()), kind, op))
     wires = (

@@ -26,6 +26,8 @@ _SHOWN_ELSEWHERE = ("notes", "diagnostics", "checkpoints")
 _HEADINGS = {
     "latency_ms": "Predicted milliseconds, before and after",
     "parameters": "Weights, before and after",
+    "rungs": "Methods tried",
+    "sites": "Matches",
     "drop": "Points lost",
     "gain": "Share of the time saved",
 }
@@ -102,12 +104,13 @@ def scores(columns: dict[str, Scores]) -> Rows:
 
 def _overall(scored: Scores) -> dict[str, str]:
     metric, view = words.capitalized(scored.metric), view_of(scored)
+    f1 = view.columns.get("f1", "F1")
     others = {
         view.accuracy: number(scored.accuracy, 2),
         "Mean precision": number(scored.precision, 2),
         "Mean recall": number(scored.recall, 2),
         "Mean specificity": number(scored.specificity, 2),
-        f"Mean {view.columns.get('f1', 'F1')}": number(scored.f1, 2),
+        f"Mean {f1}": NOTHING if metric.endswith(f1) else number(scored.f1, 2),  # not twice
         "Mean IoU": number(scored.iou, 2),
         "MCC": number(scored.mcc, 4),
         "Mean absolute error": number(scored.mean_absolute_error, 4),

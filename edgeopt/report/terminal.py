@@ -51,10 +51,17 @@ def show_rewrite(report: Report, folder: Path) -> str:
     lines += _status(status.of_accuracy(report))
     if report.compiler_run:
         lines += _status(status.of_rewrite(report))
-    lines += _diagnostics(each for each in report.diagnostics if each.severity != "note")
+    lines += _diagnostics(_urgent(report))
     names = ", ".join([*(file.name for file in report.files), "report.json"])
     lines += _paragraph("Files", names if folder == Path() else f"{names} (in {folder})")
     return _joined(lines + _next(report.next_step))
+
+
+def _urgent(report: Report) -> list[Diagnostic]:
+    """No notes, and of the ops that stay on the CPU only the first: the table counts the rest."""
+    rules = {finding.rule for finding in report.after.culprits}
+    further = [each for each in report.diagnostics if each.code in rules][1:]
+    return [each for each in report.diagnostics if each.severity != "note" and each not in further]
 
 
 def show_analysis(report: AnalysisReport | AnalysesReport, with_layers: bool = False) -> str:

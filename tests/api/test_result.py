@@ -17,14 +17,15 @@ from tests.small_models import classifier, quick, saved
 def test_every_public_name_is_typed_and_importable():
     tree = ast.parse(Path(edgeopt.__file__).read_text())
     typed = {n.asname for n in ast.walk(tree) if isinstance(n, ast.alias) and n.asname}
-    assert typed == set(edgeopt.__all__)
+    assert typed == {*edgeopt.__all__, "__version__"}
     assert all(getattr(edgeopt, name).__name__ == name for name in edgeopt.__all__)
     assert not hasattr(edgeopt, "nothing")
 
 
 def test_importing_the_package_imports_nothing_else():
     code = "import sys, edgeopt; print([m for m in sys.modules if 'numpy' in m or 'opt.' in m])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert imported == "['edgeopt.version']\n"
 
 
 @pytest.mark.parametrize("call", ["load", "analyze", "convert", "rewrite", "evaluate"])

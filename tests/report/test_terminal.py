@@ -8,6 +8,7 @@ import pytest
 import edgeopt
 from edgeopt import progress
 from edgeopt.demo import shapes
+from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.optimize.records import Attempt, LatencyRecord
 from edgeopt.report.document import plain
@@ -80,7 +81,7 @@ def test_detail_is_left_to_the_page_and_warnings_are_not(tmp_path):
     result = edgeopt.rewrite(classifier(activation=Op.ELU), **quick(preprocess="0..1,crop"))
     text = " ".join(shown(result, tmp_path).split())
     page = Page(result.to_html()).text
-    found = {each.code: each for each in result.record.diagnostics}
+    found = {each.code: each for each in reversed(result.record.diagnostics)}  # the first of each
     assert (found["float-tensors"].severity, found["host-steps"].severity) == ("note", "warning")
     for each in found.values():
         assert each.message in page and (each.message in text) == (each.severity != "note")
@@ -107,3 +108,11 @@ def test_a_long_name_is_shortened_for_people_and_whole_in_the_json():
     ):
         assert name not in text and re.search(r"'start/\S{1,50}/end'", text)
     assert f">{name}<" not in result.to_html()
+
+
+def test_of_several_unsupported_ops_the_terminal_names_the_first_and_the_page_all():
+    b = Builder()
+    result = edgeopt.rewrite(b.graph(b.op(Op.LOG, b.op(Op.EXP, b.input((1, 8, 8, 8))))))
+    text = show_rewrite(result.record, Path())
+    assert "First blocker: EXP" in text and "LOG" not in text
+    assert "Also on the CPU: LOG" in result.to_html()
