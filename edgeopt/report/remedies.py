@@ -11,6 +11,7 @@ from edgeopt.analysis.prediction import predict
 from edgeopt.diagnostic import Remedy
 from edgeopt.errors import ModelError
 from edgeopt.ir.graph import Graph
+from edgeopt.ir.ops.names import Op
 from edgeopt.passes.base import Context, Declined, Form
 from edgeopt.passes.lower import canonicalize, lower, lower_with_log
 from edgeopt.targets.catalog import get_target
@@ -51,6 +52,8 @@ class Remedies:
         has_run = fix in get_target(self.outlook.target).lowering and fix not in self.skipped
         if fix and self.graph and not has_run and (tried := self._try(self.graph, fix, finding)):
             return tried
+        if self._was_left_in_float(finding):
+            return Remedy("quantize the float model with `edgeopt rewrite --data`")
         return Remedy(finding.advice) if finding.advice else None
 
     def why_not_fixed(self, finding: Finding) -> str | None:
@@ -71,6 +74,13 @@ class Remedies:
         if memory.segments > 1:
             text += f", or split it over {memory.segments} {get_target(self.outlook.target).label}s"
         return Remedy(text, flags)
+
+    def _was_left_in_float(self, finding: Finding) -> bool:
+        """By whatever quantized the model before edgeopt saw it, though the op has an int8 form."""
+        if not self.graph or not self.graph.is_quantized or finding.op == Op.QUANTIZE:
+            return False
+        own = (n for n in self.graph.nodes if (n.layer, n.op) == (finding.layer, finding.op))
+        return any(map(get_target(self.outlook.target).runs_in_int8, own))
 
     def _try(self, graph: Graph, name: str, finding: Finding) -> Remedy | None:
         from edgeopt.passes.catalog import PASSES  # the lossy ones import the readers of data

@@ -71,8 +71,16 @@ def test_a_lossy_pass_is_offered_only_if_trying_it_cures(monkeypatch):
 
 
 def test_data_is_not_asked_for_again():
-    step = edgeopt.rewrite(classifier(activation=Op.ELU), **quick()).record.next_step.text
-    assert step.endswith("again with --passes substitute-activations.")
+    result = edgeopt.rewrite(classifier(activation=Op.ELU), **quick())
+    assert result.record.next_step.text.endswith("again with --passes substitute-activations.")
+    assert "--data" not in remedies(result) + remedies(edgeopt.analyze(result))
+
+
+def test_an_op_that_another_tool_left_in_float_is_sent_to_be_quantized():
+    graph = edgeopt.rewrite(classifier(activation=Op.ELU), **quick()).graph
+    nodes = (replace(n, op=Op.TANH, version=None) if n.op == Op.ELU else n for n in graph.nodes)
+    result = edgeopt.analyze(write_tflite(replace(graph, nodes=tuple(nodes))))
+    assert "`edgeopt rewrite --data`" in remedies(result)
 
 
 def test_a_skipped_pass_is_the_remedy_for_what_it_would_cure():

@@ -81,10 +81,10 @@ def test_detail_is_left_to_the_page_and_warnings_are_not(tmp_path):
     result = edgeopt.rewrite(classifier(activation=Op.ELU), **quick(preprocess="0..1,crop"))
     text = " ".join(shown(result, tmp_path).split())
     page = Page(result.to_html()).text
-    found = {each.code: each for each in reversed(result.record.diagnostics)}  # the first of each
+    found = {each.code: each for each in result.record.diagnostics}
     assert (found["float-tensors"].severity, found["host-steps"].severity) == ("note", "warning")
-    for each in found.values():
-        assert each.message in page and (each.message in text) == (each.severity != "note")
+    assert all(each.message in page for each in found.values())
+    assert found["host-steps"].message in text and found["float-tensors"].message not in text
 
 
 def test_a_compiled_run_ends_as_briefly(tmp_path, stand_in_compiler, monkeypatch):

@@ -11,7 +11,7 @@ from edgeopt.ir.ops.layout import split_axis
 from edgeopt.ir.ops.names import CONVS, LSTM, POOLS, REDUCTIONS, Op
 from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spatial import dilations, has_constant_first, spread_dilations
-from edgeopt.ir.ops.table import OPS, WEIGHTED, version_of
+from edgeopt.ir.ops.table import WEIGHTED, version_of
 from edgeopt.targets.edgetpu.ops import MAPPED, UNDOCUMENTED
 from edgeopt.targets.rule import Effect, Evidence, rule, shapes, sides, tensors
 
@@ -41,13 +41,10 @@ def supported_op(node: Node) -> str | None:
     return None if node.op in MAPPED else str(node.attrs.get("custom_code", node.op))
 
 
-def _way_to_eight_bits(node: Node) -> str:
+def _way_to_eight_bits(node: Node) -> str | None:
     if node.op == LSTM:
         return "Start from the Keras model: with --trust-model, its LSTM is unrolled and quantized."
-    has_int8_form = node.op in OPS and (node.op not in WEIGHTED or node.only_input_varies)
-    if has_int8_form and node.input.is_float:
-        return "Quantize the float model with `edgeopt rewrite --data`, or do this on the host."
-    return "Do this step on the host."
+    return None if node.op == Op.QUANTIZE else "Do this step on the host."
 
 
 def _way_to_three_dimensions(node: Node) -> str:

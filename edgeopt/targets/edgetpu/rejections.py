@@ -63,7 +63,7 @@ def integer_exp(node: Node) -> str | None:
     Effect.REJECTED,
     Evidence.INFERRED,
     fix=lambda node: VERSION_FIXES.get(node.op) if node.input.rank > 4 else None,
-    advice="Run `edgeopt rewrite` on the float model, or replace the layer.",
+    advice="Replace the layer. If another tool quantized it, first try rewriting the float model.",
 )
 def version_likely_too_new(node: Node) -> str | None:
     """The compiler probably rejects a file with an op version that TensorFlow 2.4 did not have."""
