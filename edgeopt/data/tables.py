@@ -141,7 +141,7 @@ def _of_parts(rows: list[Row], column: int, listing: Listing) -> list[Row]:
         return rows
     kept = [row for row in rows if row[1][column].lower() in (*TRAINING_NAMES, held_out)]
     listing.held_out = [cells[column].lower() == held_out for _, cells in kept]
-    others = f"; {len(rows) - len(kept)} other rows were left out" * (len(kept) < len(rows))
+    others = f"; {len(rows) - len(kept)} other rows were left out" if len(kept) < len(rows) else ""
     listing.notes.append(f"The rows marked {held_out} are held-out samples{others}.")
     return kept
 

@@ -70,7 +70,7 @@ def gather(
             choice = Choice(tuple(replace(each, conflict=None) for each in choice.images))
         images = synthesize(original, choice.apply(data), options.time_budget)
         splits = undivided(choice.apply(open_for(original, images, options)), evaluation)
-        return Samples(choice, splits, evaluation is None), told_of(notes, choice)
+        return Samples(choice, splits, evaluation is None), _diagnostics(notes, choice)
     if evaluation is None and 0 < (held_out := int(data.held_out.sum())) < FEWEST_SAMPLES:
         data = replace(data, source=replace(data.source, held_out=None))
         notes.append(
@@ -87,10 +87,10 @@ def gather(
         predict=None if original.is_quantized else class_amounts(reference),
         by_turns=not trains,
     )
-    return Samples(choice, splits), told_of([*data.notes, *notes], choice)
+    return Samples(choice, splits), _diagnostics([*data.notes, *notes], choice)
 
 
-def told_of(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:
+def _diagnostics(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:
     told = [Diagnostic("data", "warning", each) for each in notes]
     return told + [Diagnostic("assumed", "warning", each) for each in choice.assumptions]
 

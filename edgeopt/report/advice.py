@@ -72,6 +72,9 @@ def after_rewrite(report: Report) -> NextStep:
     if not report.files:
         return NextStep("save the result.")
     target = get_target(report.target)
+    failure = report.compiler_run.failure if report.compiler_run else None
+    if failure and failure.rewrite_may_cure:
+        return NextStep("replace the layer that the compiler's output, on the page, points to.")
     if report.compilation:
         return after_compiling(report.compilation, target)
     names = {file.role: file.name for file in report.files}

@@ -29,6 +29,7 @@ class Failure:
     cause: str
     next_step: str
     search_may_cure: bool = False  # whether ending the device's part earlier can help
+    rewrite_may_cure: bool = False  # then `next_step` is of no use to a file that `rewrite` made
 
 
 @dataclass(frozen=True)

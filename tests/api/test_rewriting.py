@@ -138,3 +138,12 @@ def test_the_dpu_gets_what_vitis_needs(tmp_path):
 def test_saliency_needs_data():
     with pytest.raises(edgeopt.EdgeoptError, match="--saliency needs --data"):
         edgeopt.rewrite(classifier(), saliency=2)
+
+
+def test_a_rewrite_that_fails_to_compile_is_not_told_to_rewrite(
+    tmp_path, stand_in_compiler, monkeypatch
+):
+    monkeypatch.setenv("STAND_IN_OUTCOME", "version")
+    result = edgeopt.rewrite(classifier(), **quick())
+    result.save(tmp_path, compiler=stand_in_compiler)
+    assert result.report["next_step"]["text"].startswith("replace the layer")

@@ -36,6 +36,7 @@ SYMPTOMS = {
         "op-version",
         r"The file holds \1 version \2, which is newer than the compiler.",
         f"{REWRITE}: it writes only versions that the compiler knows, or names the layer.",
+        rewrite_may_cure=True,
     ),
     r"builtin_code out of range: (\d+)": Failure(
         "op-version",
@@ -46,31 +47,37 @@ SYMPTOMS = {
         "dynamic-shape",
         "A tensor's shape is only known at run time, usually because the batch size is None.",
         f"{REWRITE}: it pins the batch to 1. `edgeopt analyze` names the op.",
+        rewrite_may_cure=True,
     ),
     r"no_integer_overflow_from_quantization(?s:.*?)Node number (\d+) \((\w+)\)": Failure(
         "scale-overflow",
         r"The scales of op \1 (\2) overflow 32-bit arithmetic, as a near-dead layer's do.",
         "Quantize the float model with `edgeopt rewrite`. `edgeopt analyze` names the layer.",
+        rewrite_may_cure=True,
     ),
     r"Model not quantized": Failure(
         "not-quantized",
         "The model is not quantized to 8-bit integers throughout.",
         f"{REWRITE} with --data. `edgeopt analyze` lists the float tensors.",
+        rewrite_may_cure=True,
     ),
     r"Node number (\d+) \((\w+)\) failed to prepare": Failure(
         "interpreter",
         r"The compiler's TFLite interpreter, from 2021, cannot prepare op \1 (\2).",
         f"{REWRITE}, or replace that op.",
+        rewrite_may_cure=True,
     ),
     r"Model failed in Tflite interpreter": Failure(
         "interpreter",
         "The compiler's TFLite interpreter, from 2021, cannot load the model.",
         f"Read the ERROR lines of the compiler's output. {REWRITE} to write the file afresh.",
+        rewrite_may_cure=True,
     ),
     r"Model could not be parsed|Invalid model": Failure(
         "unreadable",
         "The compiler cannot read the file as a TFLite model.",
         f"{REWRITE}, and compile the int8 file that it writes.",
+        rewrite_may_cure=True,
     ),
     r"Compilation timeout": Failure(
         "timeout",
