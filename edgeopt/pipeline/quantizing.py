@@ -25,6 +25,9 @@ from edgeopt.report.records import WITHHELD
 from edgeopt.targets.catalog import get_target
 
 _FINETUNE_SHARE = 0.4  # of the time, when qat may follow
+# If no more than this share of the samples calibrated, the rest check the file as it is. Halving
+# those few for the turns would only judge a worse one.
+_SEEN_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class MethodFallback:
             best = self._checked(options.quantize if trained else name, quantizer.best, splits)
         else:
             best = self._checked(name, quantizer.best, splits)
-            if splits.turns and best.fidelity.verdict not in WITHHELD:
+            has_seen_many = len(splits.calibration) > _SEEN_SHARE * len(splits.test)
+            if splits.turns and has_seen_many and best.fidelity.verdict not in WITHHELD:
                 best = self._by_turns(best, quantizer, splits.turns)
         # Training on made-up images would fit the model to them.
         if options.quantize == "auto" and not options.is_synthetic and _may_gain(best):

@@ -187,3 +187,8 @@ def test_an_original_near_chance_is_not_verified_by_a_users_metric_either(rng):
 
 def test_nothing_trains_where_half_of_the_data_could_not_judge_it():
     assert rungs(rewritten(draw(40)[0], max_drop=0)) == ["tuned"]
+
+
+def test_a_few_calibration_samples_among_many_are_not_halved_for_turns():
+    result = rewritten(draw(150), samples=4, balance=1)
+    assert (result.verdict, accuracy(result)) == ("inconclusive", 100)
