@@ -10,6 +10,7 @@ from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.methods import Quantizer
+from edgeopt.passes.quantize.tuned import Calibrator
 from tests.pipeline.colours import accuracy, classifier, draw, outputs
 
 
@@ -189,6 +190,9 @@ def test_nothing_trains_where_half_of_the_data_could_not_judge_it():
     assert rungs(rewritten(draw(40)[0], max_drop=0)) == ["tuned"]
 
 
-def test_a_few_calibration_samples_among_many_are_not_halved_for_turns():
-    result = rewritten(draw(150), samples=4, balance=1)
-    assert (result.verdict, accuracy(result)) == ("inconclusive", 100)
+@pytest.mark.parametrize(("samples", "is_halved"), [(40, False), (60, True)])
+def test_only_many_calibration_samples_are_halved_for_turns(monkeypatch, samples, is_halved):
+    on, halves = Calibrator.on, []
+    monkeypatch.setattr(Calibrator, "on", lambda *given: halves.append(given) or on(*given))
+    assert rewritten(draw(150), samples=samples).verdict == "inconclusive"
+    assert bool(halves) == is_halved
