@@ -23,6 +23,7 @@ from edgeopt.data.source import (
     ModelShapes,
     SampleSource,
     listed,
+    own_name,
     spread,
 )
 from edgeopt.errors import DataError
@@ -192,8 +193,7 @@ def _parts(keys: list[str]) -> list[dict[str, str]]:
 def _by_name(item: Mapping[str, Any], signature: ModelShapes) -> tuple[list[Any], Any]:
     count = len(signature.inputs)
     lowered = {str(key).lower(): key for key in item}
-    # A converter turns the input "image" into "serving_default_image:0".
-    names = [re.sub(r"^serving_default_|:\d+$", "", n).lower() for n in signature.input_names]
+    names = [own_name(name).lower() for name in signature.input_names]
     numbered = [f"arr_{i}" for i in range(count + 1)]
     exact = [name.lower() for name in signature.input_names]
     choices = [exact, names, numbered[:-1], *([key] for key in INPUT_KEYS)]

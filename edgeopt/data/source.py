@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import tempfile
 import threading
 import weakref
@@ -98,6 +99,11 @@ class Spool:
 def spread(length: int, count: int) -> list[int]:
     """Up to `count` distinct indices from all over a sequence; always the same ones."""
     return sorted(np.random.default_rng(0).choice(length, min(length, count), False).tolist())
+
+
+def own_name(tensor: str) -> str:
+    """A converter turns the input "image" into "serving_default_image:0"."""
+    return re.sub(r"^serving_default_|:\d+$", "", tensor)
 
 
 def listed(names: list[str], most: int = 4) -> str:

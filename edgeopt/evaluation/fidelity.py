@@ -159,14 +159,13 @@ class _Comparison:
 
     def judge(self, result: Fidelity, by_labels: bool) -> Fidelity:
         reference, decisions = self.reference, self.drift.decisions
-        found = np.sum(reference.run.amounts, axis=0)
         result = replace(
             result,
             agreement=decisions.agreement() if decisions else None,
             outputs=list(self._outputs()),
             output_error=self.drift.error(),
             warnings=[*reference.task.warnings, *self._few_patients()],
-            unseen_classes=[n for n, some in zip(reference.task.class_names, found) if not some],
+            unseen_classes=[reference.task.class_names[n] for n in reference.unseen_classes],
         )
         if reference.run.users and self.run.users:
             return self._by_labels(result, reference.run.users, self.run.users)
@@ -206,10 +205,9 @@ class _Comparison:
 
     def _by_class(self, decisions: Decisions) -> Iterator[Judgement]:
         names = decisions.task.class_names
-        are_few = len(names) * rules.SAMPLES_A_CLASS <= len(self.groups)
         for number, sure, lost in decisions.estimator.collapses():
             found = rules.judge_class(names[number], sure, lost, self.budget)
-            if found and (are_few or found.verdict == "missed"):
+            if found and (self.reference.could_show_every_class or found.verdict == "missed"):
                 yield found
         for unit in faint_scores(self.reference):
             name = names[unit - decisions.head.units]

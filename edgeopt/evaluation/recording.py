@@ -21,6 +21,7 @@ from edgeopt.evaluation.tally import Metric, MetricTally, Tally
 from edgeopt.evaluation.tasks import find_task
 from edgeopt.evaluation.tasks.base import Task
 from edgeopt.evaluation.tasks.deciding import Deciding
+from edgeopt.evaluation.verdict import SAMPLES_A_CLASS
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Shape
 from edgeopt.progress import track
@@ -102,6 +103,15 @@ class Recording:
         )
         near_chance = tally and len(self.data) and not tally.misordered() and tally.near_chance()
         return [near_chance, *doubts] if near_chance else doubts
+
+    @property
+    def unseen_classes(self) -> list[int]:
+        """Those that the original finds in no sample."""
+        return list(np.flatnonzero(np.sum(self.run.amounts, axis=0) == 0).tolist())
+
+    @property
+    def could_show_every_class(self) -> bool:
+        return len(self.task.class_names) * SAMPLES_A_CLASS <= len(self.data)
 
     def new_run(self) -> Run:
         return Run(self.task, self.data, self.metric)

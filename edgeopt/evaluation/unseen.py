@@ -22,10 +22,8 @@ _SMALLEST_PATCH = 0.03  # of a side; the largest covers the image
 
 def lost_unseen_classes(reference: Recording, file: Runner, frames: Dataset) -> Iterator[str]:
     """A sentence for each. `frames` is the reference's samples as the file takes them."""
-    task, data = reference.task, reference.data
-    unseen = np.flatnonzero(np.sum(reference.run.amounts, axis=0) == 0)
-    are_few = len(task.class_names) * rules.SAMPLES_A_CLASS <= len(data)
-    if not len(unseen) or not are_few or not frames.as_bytes:
+    task, data, unseen = reference.task, reference.data, reference.unseen_classes
+    if not unseen or not reference.could_show_every_class or not frames.as_bytes:
         return
     original = Runner(reference.graph)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from edgeopt.analysis.prediction import predict
-from edgeopt.diagnostic import Diagnostic
 from edgeopt.errors import EdgeoptError
 from edgeopt.evaluation.branches import split_outputs
 from edgeopt.ir.graph import Graph
@@ -23,6 +22,7 @@ from edgeopt.pipeline.concluding import conclude
 from edgeopt.pipeline.explaining import explain
 from edgeopt.pipeline.samples import gather
 from edgeopt.pipeline.state import Stage, State, through
+from edgeopt.report.diagnostics import as_warnings
 from edgeopt.report.records import Report
 from edgeopt.targets.catalog import get_target
 
@@ -43,8 +43,7 @@ def _canonical(model: Graph, options: Options) -> State:
     before = predict(as_judged(model) if model.is_from_tflite else runnable(original), target)
     report = Report(model=model.source.name, target=target.name, before=before, after=before)
     state = State(options, target, passes, report, original, reference, original, original)
-    notes = (Diagnostic("reading", "warning", note) for note in model.source.notes)
-    return state.reporting(*notes).logging(canonical)
+    return state.reporting(*as_warnings("reading", model.source.notes)).logging(canonical)
 
 
 def refuse_what_cannot_work(state: State) -> State:

@@ -20,6 +20,7 @@ from edgeopt.options import Options
 from edgeopt.passes.quantize.synthetic import starting_images, synthesize
 from edgeopt.preprocessing.choice import Choice, choose_preprocess
 from edgeopt.progress import say
+from edgeopt.report.diagnostics import as_warnings
 
 _SELECTION_SAMPLES = 300
 
@@ -91,8 +92,7 @@ def gather(
 
 
 def _diagnostics(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:
-    told = [Diagnostic("data", "warning", each) for each in notes]
-    return told + [Diagnostic("assumed", "warning", each) for each in choice.assumptions]
+    return as_warnings("data", notes) + as_warnings("assumed", choice.assumptions)
 
 
 def _is_same(one: object, other: object) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from edgeopt.data.preprocess import Preprocess
-from edgeopt.data.source import listed
+from edgeopt.data.source import listed, own_name
 from edgeopt.errors import DataError
 from edgeopt.options import PreprocessOption
 
@@ -24,8 +24,7 @@ def for_each_input(option: PreprocessOption, images: Sequence[str]) -> dict[str,
     common = given.pop("", UNSAID)
     if not images and (given or common != UNSAID):
         raise DataError("--preprocess is for images, and the model takes none. Leave it out.")
-    # A converter turns the input "image" into "serving_default_image:0".
-    known = {re.sub(r"^serving_default_|:\d+$", "", name): name for name in images}
+    known = {own_name(name): name for name in images}
     named = {known.get(name, name): each for name, each in given.items()}
     for name in named.keys() - set(images):
         raise DataError(
