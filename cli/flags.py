@@ -126,7 +126,7 @@ reading_data = _all_of(
 )
 
 compiler = _all_of(
-    click.option("--compiler", type=PATH, help="The compiler to run, if not the one on PATH."),
+    click.option("--compiler", type=PATH, help="The compiler to run, if not the installed one."),
     click.option(
         "--compiler-time-limit",
         type=click.FloatRange(0, 10**6, min_open=True),

@@ -20,6 +20,7 @@ from .compile import compile_
 from .convert import convert
 from .demo import demo
 from .evaluate import evaluate
+from .install_compiler import install_compiler
 from .output import prepare_streams, show_error_as_json
 from .passes import passes
 from .rewrite import rewrite
@@ -83,7 +84,7 @@ def _message(error: BaseException) -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[rewrite, analyze, evaluate, convert, compile_, passes, demo],
+    commands=[rewrite, analyze, evaluate, convert, compile_, install_compiler, passes, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Exit status: 0 done; 1 the model was rejected or not verified, the compiler failed or "
     "--check did; 2 bad usage or input.",

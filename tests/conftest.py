@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgeopt.targets.edgetpu.compiler import COMPILER
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Keras, the oracle, has a dilated transposed convolution only there, and it is off on some CPUs.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -17,6 +19,20 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the reference material in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_to_download_or_find(tmp_path_factory):
+    """No test can fetch the real compiler, nor find or replace the one that the user installed.
+
+    Gives that one, for the tests that ask for it.
+    """
+    users_own = COMPILER.find()
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("data")
+        patch.setenv("XDG_DATA_HOME", str(folder))
+        patch.setitem(vars(COMPILER.package), "url", str(folder / "tests-download-nothing"))
+        yield users_own
 
 
 @pytest.fixture

@@ -44,6 +44,8 @@ def test_the_examples_run(name, materials, tmp_path, monkeypatch, no_compiler):
         if language == "python":
             exec(compile(text, name, "exec"), namespace)
         for arguments in commands(text):
+            if arguments[0] == "install-compiler" and "--recipe" not in arguments:
+                continue  # it would download; tests/cli/test_install_compiler.py has a server
             result = CliRunner().invoke(command, arguments, catch_exceptions=False)
             assert result.exit_code == 0, (arguments, result.output)
 
@@ -64,7 +66,7 @@ def test_the_page_of_passes_is_current():
 
 def test_every_flag_is_documented():
     flags = {flag.opts[-1] for each in command.commands.values() for flag in each.params}
-    documented = set(re.findall(r"--[a-z-]+", (DOCS / "commands.md").read_text()))
+    documented = set(re.findall(r"--[a-z0-9-]+", (DOCS / "commands.md").read_text()))
     assert {flag for flag in flags if flag.startswith("--")} <= documented
 
 

@@ -29,7 +29,7 @@ def compile_tflite(paths: Sequence[Path], folder: Path, asked: Invocation) -> Co
     predictions = predict_together(graphs, target)
     found = []
     if target.compiler and asked.program is None:
-        message = f"There is no {target.compiler.name} on PATH."
+        message = f"{target.compiler.name} is not installed, and is not on PATH."
         found.append(Diagnostic("no-compiler", "warning", message))
     for path, graph, prediction in zip(paths, graphs, predictions):
         if prediction.compiled:

@@ -98,7 +98,7 @@ class Rewrite(Result):
         compiler_flags: Sequence[str] = (),
         compiler_time_limit: float = TIME_LIMIT,
     ) -> list[Path]:
-        """Write the model and its reports, and compile it if the target's compiler is on PATH.
+        """Write the model and its reports, and compile it if the target's compiler is there.
 
         `name` starts the files' names, in place of the model's. `keras` adds the trainable model.
         `compiler` is the program to use, or False for none. `report` gains the files and the

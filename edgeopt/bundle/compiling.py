@@ -16,13 +16,14 @@ from edgeopt.targets.compiler import Invocation
 
 
 def find_compiler(named: str | Path | None, target: str = DEFAULT_TARGET) -> Path | None:
-    """The program that the user named, else the target's on PATH, else None."""
+    """The program that the user named, else the target's own, else None."""
     compiler = get_target(target).compiler
-    program = named or (compiler.name if compiler else None)
-    found = shutil.which(program) if program else None
-    if named and not found:
-        raise EdgeoptError(f"The compiler {str(named)!r} is not a program that can be run.")
-    return Path(found).absolute() if found else None
+    if not named:
+        return compiler.find() if compiler else None
+    if found := shutil.which(named):
+        return Path(found).absolute()
+    remedy = f" {compiler.package.remedy}" if compiler else ""
+    raise EdgeoptError(f"The compiler {str(named)!r} is not a program that can be run.{remedy}")
 
 
 def compile_files(

@@ -22,6 +22,8 @@ from edgeopt.report.records import (
 )
 from edgeopt.report.remedies import Remedies
 from edgeopt.targets.catalog import DEFAULT_TARGET
+from edgeopt.targets.compiler import Compiler
+from edgeopt.targets.package import INSTALL
 from edgeopt.targets.target import Target
 
 if TYPE_CHECKING:
@@ -94,9 +96,20 @@ def after_rewrite(report: Report) -> NextStep:
 def after_compiling(compiled: Compiled, target: Target) -> NextStep:
     assert target.compiler
     if compiled.actual is None:
-        return NextStep(f"compile it where {target.compiler.name} is installed", compiled.command)
+        return _compiling(compiled.command, target.compiler)
     failure = compiled.actual.failure
     return NextStep(failure.next_step if failure else target.compiler.next_step)
+
+
+def _compiling(command: str, compiler: Compiler) -> NextStep:
+    """The way that works on this machine. `edgeopt compile` takes the compiler's own words."""
+    through_edgeopt = command.replace(compiler.name, "edgeopt compile", 1)
+    if compiler.find():
+        return NextStep("compile it", through_edgeopt)
+    if compiler.package.runs_here:
+        return NextStep(f"get {compiler.name}, and compile it", f"{INSTALL} && {through_edgeopt}")
+    text = f"compile it where {compiler.name} is installed. {compiler.package.remedy} There, run"
+    return NextStep(text, command)
 
 
 def _on_to_frigate(step: NextStep, names: Mapping[str, str]) -> NextStep:

@@ -14,6 +14,7 @@ from edgeopt.analysis.findings import Prediction
 from edgeopt.diagnostic import Diagnostic
 from edgeopt.report import status, tables, words
 from edgeopt.report.document import NextStep
+from edgeopt.report.installation import InstallationReport
 from edgeopt.report.records import (
     AnalysesReport,
     AnalysisReport,
@@ -136,7 +137,15 @@ def show_compilation(report: CompilationReport) -> str:
     lines += _diagnostics(report.diagnostics)
     if actual and actual.ok:
         lines += _paragraph("Files", ", ".join(model.output for model in actual.models))
+    if not actual and report.next_step and report.next_step.command != report.compiled.command:
+        lines += _command("Command", "on a machine that has the compiler", report.compiled.command)
     return _joined(lines + _next(report.next_step))
+
+
+def show_installation(report: InstallationReport) -> str:
+    label = "Installed" if report.source else "Already installed"
+    lines = _paragraph(label, f"version {report.version}, as {report.program}")
+    return _joined(lines + _diagnostics(report.diagnostics) + _next(report.next_step))
 
 
 def show_passes(report: PassesReport, in_full: bool) -> str:
@@ -198,8 +207,12 @@ def _next(step: NextStep | None) -> list[str]:
         return []
     if step.command is None:
         return _paragraph("Next", step.text)
-    # A command is never wrapped, so that it can be pasted.
-    return [*_paragraph("Next", f"{step.text}:"), f"  {printable(step.command)}"]
+    return _command("Next", step.text, step.command)
+
+
+def _command(label: str, text: str, command: str) -> list[str]:
+    """A command is never wrapped, so that it can be pasted."""
+    return [*_paragraph(label, f"{text}:"), f"  {printable(command)}"]
 
 
 def _paragraph(label: str, text: str, colour: str | None = None) -> list[str]:

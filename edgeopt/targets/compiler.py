@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from edgeopt.targets.package import Package, data_folder
 
 if TYPE_CHECKING:
     from edgeopt.ir.node import Node
@@ -93,3 +96,14 @@ class Compiler:
     custom_code: str  # of the op that holds a compiled program
     read_parameters: Callable[[Node], Parameters]  # of such an op
     next_step: str  # for a person, once a model is compiled
+    package: Package
+
+    @property
+    def installed(self) -> Path:
+        """Where `install-compiler` puts the program."""
+        return data_folder() / self.name
+
+    def find(self) -> Path | None:
+        """The one on PATH, else the installed one."""
+        found = shutil.which(self.name) or shutil.which(self.installed)
+        return Path(found).absolute() if found else None

@@ -151,8 +151,8 @@ def test_compile_without_a_compiler_prints_the_command():
         "-sa -n 2 tiny_int8.tflite",
         "tiny_int8.tflite -- -sa -n 2",
     ):
-        last = run(f"compile {line}").stdout.splitlines()[-1]
-        assert last == "  edgetpu_compiler -sa -n 2 -o . tiny_int8.tflite"
+        lines = run(f"compile {line}").stdout.splitlines()
+        assert "  edgetpu_compiler -sa -n 2 -o . tiny_int8.tflite" in lines
 
 
 def test_compile_sets_predicted_beside_actual(folder, stand_in_compiler, monkeypatch):

@@ -36,7 +36,7 @@ def test_the_end_of_a_run_is_short_and_says_what_matters(pictures, tmp_path, mon
     assert max(map(len, lines)) <= 80
     assert all(line.startswith("  Predicted") for line in lines if " ms " in line)
     assert "possibly seen in training" in " ".join(text.split())
-    assert lines[-1] == "  edgetpu_compiler -o out out/shapes_int8.tflite"
+    assert lines[-1].endswith(" -o out out/shapes_int8.tflite")
 
 
 def test_held_out_samples_are_not_marked_and_host_steps_are_told(tmp_path):

@@ -17,10 +17,10 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.progress import say
 from edgeopt.targets.compiler import Compilation, CompiledModel, Compiler, Failure, Invocation
 from edgeopt.targets.edgetpu import diagnosis, executable
+from edgeopt.targets.edgetpu.package import PACKAGE, PROGRAM
 from edgeopt.targets.edgetpu.transcript import Transcript, parse_statuses, parse_transcript
 
 _MODEL_ENDING = "_edgetpu.tflite"
-PROGRAM = "edgetpu_compiler"
 FIRST_VERSION_WITH_SEARCH = 16
 
 
@@ -88,7 +88,7 @@ def _run(arguments: list[str], folder: Path, deadline: float) -> tuple[int | Non
             )
         except OSError as error:
             raise EdgeoptError(
-                f"Cannot start {arguments[0]}: {error.strerror}. It runs only on x86-64 Linux."
+                f"Cannot start {arguments[0]}: {error.strerror}. {PACKAGE.remedy}"
             ) from error
         try:
             status = process.wait(max(deadline - time.monotonic(), 0))
@@ -190,4 +190,5 @@ COMPILER = Compiler(
     custom_code=executable.CUSTOM_CODE,
     read_parameters=executable.read_parameters,
     next_step="copy the _edgetpu.tflite file to the Coral device, and measure it there.",
+    package=PACKAGE,
 )

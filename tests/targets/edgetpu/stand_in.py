@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+BANNER = "Edge TPU Compiler version"
 TIMER = "Started a compilation timeout timer of 180 seconds."
 FAILURES = {
     "version": "ERROR: Didn't find op for builtin opcode 'TILE' version '3'.\nInvalid model: m",
@@ -51,7 +52,8 @@ def hang(folder):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("-o", type=Path)
+    parser.add_argument("--version", action="version", version=f"{BANNER} 16.0.stand-in")
+    parser.add_argument("-o", type=Path, default=Path())
     parser.add_argument("-n", "--num_segments", type=int, default=1)
     parser.add_argument("-t", "--timeout_sec")
     for switch in "sad":
@@ -62,7 +64,7 @@ def main():
         print(*sys.argv[1:], file=calls)
     outcome = os.environ.get("STAND_IN_OUTCOME") or first.read_bytes().decode(errors="replace")
 
-    print(f"Edge TPU Compiler version {'15.0.1' if outcome == 'old' else '16.0.1'}", flush=True)
+    print(f"{BANNER} {15 if outcome == 'old' else 16}.0.stand-in", flush=True)
     if outcome == "old":
         sys.exit("Internal compiler error. Aborting! ")
     if outcome == "crash":

@@ -34,7 +34,7 @@ def calls(tmp_path):
 def test_success_leaves_the_model_and_its_log(act, out, calls):
     result = act("ok", "-sa", "--timeout_sec=30")
     (model,) = result.models
-    assert result.ok and result.version == "16.0.1"
+    assert result.ok and result.version == "16.0.stand-in"
     assert sorted(file.name for file in out.iterdir()) == ["net_edgetpu.log", "net_edgetpu.tflite"]
     assert model.output == str(out / "net_edgetpu.tflite")
     assert (model.on_chip_bytes, model.streamed_bytes) == (1.5 * 2**20, 2048)
