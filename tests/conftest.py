@@ -22,11 +22,8 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def nothing_to_download_or_find(tmp_path_factory):
-    """No test can fetch the real compiler, nor find or replace the one that the user installed.
-
-    Gives that one, for the tests that ask for it.
-    """
+def users_compiler(tmp_path_factory):
+    """Its path, if there is one. Hereafter no test can download one, or replace the user's."""
     users_own = COMPILER.find()
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("data")

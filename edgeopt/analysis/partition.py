@@ -50,7 +50,7 @@ def partition(
     made = {value for node in tail for value in node.outputs}
     first = {n: causes[n] for n in last.nodes if n in causes and made.isdisjoint(n.inputs)}
     if tail and target.timing:
-        tail = _minimum_cut(graph, in_int8, tail, target, link)
+        tail = minimum_cut(graph, in_int8, tail, target, link)
     floats = (node for node in tail if node.op != Op.ARG_MAX or graph.producer(node.input) in tail)
     return Partition(frozenset(floats), first)
 
@@ -93,7 +93,7 @@ def _unlike_joins(graph: Graph) -> Iterator[tuple[Node, str]]:
             yield node, "In int8, scores would share one scale with numbers of any size."
 
 
-def _minimum_cut(
+def minimum_cut(
     graph: Graph, in_int8: Mapping[Node, Node], forced: set[Node], target: Target, link: str | None
 ) -> set[Node]:
     """The host's side. Each edge that a cut severs is a price paid; one with none cannot be cut."""

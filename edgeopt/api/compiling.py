@@ -51,9 +51,14 @@ def compile_tflite(paths: Sequence[Path], folder: Path, asked: Invocation) -> Co
             write_files(folder, {}, moves=moves)
             told = (f"The earlier {old} was kept as {new}." for old, new in moves.items())
             found += diagnostics.as_warnings("set-aside", told)
+    found += diagnostics.of_compiler(compiled)
+    actual = compiled.actual
+    if actual and (actual.failure.search_may_cure if actual.failure else compiled.left_more):
+        message = "`edgeopt rewrite` with --data, on this machine, can move the cut and verify it."
+        found.append(Diagnostic("rewrite-moves-the-cut", "note", message))
     return CompilationReport(
         target=target.name,
         compiled=compiled,
-        diagnostics=[*found, *diagnostics.of_compiler(compiled)],
+        diagnostics=found,
         next_step=advice.after_compiling(compiled, target),
     )

@@ -64,7 +64,7 @@ class Rewrite(Result):
     record: Report
 
     def __init__(self, outcome: State, origin: Origin) -> None:
-        self._outcome = outcome
+        self._outcome = self._shown = outcome
         written = read_tflite(outcome.tflite, outcome.report.model)
         super().__init__(written, replace(origin, arguments=()), outcome.report)
         self.tflite = outcome.tflite
@@ -86,7 +86,7 @@ class Rewrite(Result):
     def to_html(self) -> str:
         from edgeopt.report.page import render_page
 
-        return render_page(self.record, self._outcome.saliency, self._outcome.examples)
+        return render_page(self.record, self._shown.saliency, self._shown.examples)
 
     def save(
         self,
@@ -102,16 +102,20 @@ class Rewrite(Result):
 
         `name` starts the files' names, in place of the model's. `keras` adds the trainable model.
         `compiler` is the program to use, or False for none. `report` gains the files and the
-        compiler's result.
+        compiler's result. If that moves the cut, `tflite` becomes the file that was saved.
         """
         outcome = self._outcome.reporting(stem=safe_stem(name)) if name else self._outcome
         named = None if isinstance(compiler, bool) else os.fspath(compiler)
         program = find_compiler(named, outcome.target.name) if compiler else None
         asked = Invocation(program, compiler_flags, compiler_time_limit)
-        self.record = deliver(
+        delivered = deliver(
             Delivery(outcome, outcome.report, Path(folder), self.origin.inputs, keras, asked)
         )
-        self.report = plain(self.record)
+        self.record, self.report = delivered.report, plain(delivered.report)
+        self._shown = delivered.outcome
+        if self._shown.tflite != self.tflite:  # the cut has moved
+            self.tflite = self._shown.tflite
+            self.graph = read_tflite(self.tflite, self.record.model)
         return [Path(folder, name) for name in (*(f.name for f in self.record.files), REPORT)]
 
 

@@ -4,6 +4,7 @@ import gzip
 from dataclasses import replace
 
 from edgeopt.bundle.files import safe_stem
+from edgeopt.diagnostic import Diagnostic
 from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics
 from edgeopt.report.records import AppliedPass
@@ -14,16 +15,9 @@ def conclude(state: State) -> State:
     report, options, log = state.report, state.options, state.log
     lossy = {run.name for run in log.runs if run.lossy}
     is_packable = bool(state.rewritten.source.keep)  # it has zeros or clusters
-    remedies = Remedies(
-        state.rewritten,
-        report.after,
-        log.declined,
-        skipped=options.skipped,
-        optimized=bool(options.optimize),
-    )
     state = state.reporting(
         *report.diagnostics,
-        diagnostics=list(diagnostics.of_prediction(report.after, remedies)),  # these come first
+        diagnostics=_of_prediction(state),  # these come first
         passes=[
             AppliedPass(name, name in lossy, layers, log.approximations.get(name))
             for name, layers in log.changes.items()
@@ -37,3 +31,21 @@ def conclude(state: State) -> State:
     state = state.reporting(*diagnostics.of_rewrite(state.report))
     state = replace(state, check=None)  # it holds the original's answers to every sample
     return state.reporting(next_step=advice.after_rewrite(state.report))
+
+
+def conclude_again(before: State, after: State) -> State:
+    """Of another file, or another prediction: what was said of the first no longer holds."""
+    outdated = {*_of_prediction(before), *diagnostics.of_rewrite(before.report)}
+    still_true = [each for each in after.report.diagnostics if each not in outdated]
+    return conclude(after.reporting(diagnostics=still_true)).reporting(stem=before.report.stem)
+
+
+def _of_prediction(state: State) -> list[Diagnostic]:
+    remedies = Remedies(
+        state.rewritten,
+        state.report.after,
+        state.log.declined,
+        skipped=state.options.skipped,
+        optimized=bool(state.options.optimize),
+    )
+    return list(diagnostics.of_prediction(state.report.after, remedies))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgeopt.analysis.prediction import with_compiler_figures
-from edgeopt.bundle.compiling import compile_files
+from edgeopt.bundle.compiling import Product, compile_apart, compile_file
 from edgeopt.bundle.files import Moves, alone_in, write_files
 from edgeopt.bundle.folder import PAGE, REPORT, describe, make_way
 from edgeopt.bundle.frigate import frigate_files
@@ -16,6 +16,7 @@ from edgeopt.diagnostic import Diagnostic
 from edgeopt.errors import ModelError
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import lower
+from edgeopt.pipeline.retrying import best_of_retries, leaving_time
 from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics
 from edgeopt.report.document import to_json
@@ -63,16 +64,14 @@ def plan_compiling(delivery: Delivery) -> Delivery:
     """The report gives the command, in case the compiler is elsewhere or never finishes."""
     if not delivery.report.is_usable or delivery.outcome.target.compiler is None:
         return delivery
-    return _compiled(delivery, replace(delivery.invocation, program=None))
+    asked = replace(delivery.invocation, program=None)
+    return _compiled(delivery, compile_file(_int8_file(delivery), delivery.report.after, asked))
 
 
 def set_earlier_files_aside(delivery: Delivery) -> Delivery:
     names = [*delivery.contents, PAGE, REPORT]
     moves = make_way(delivery.folder, delivery.report, names, delivery.inputs)
-    report = replace(delivery.report, set_aside={old: new for old, new in moves.items() if new})
-    if report.set_aside:
-        message = f"Earlier files were kept as {listed([*report.set_aside.values()], 4)}."
-        report = report.telling(Diagnostic("set-aside", "warning", message))
+    report = _having_set_aside(delivery.report, {old: new for old, new in moves.items() if new})
     return replace(delivery, report=report, moves=moves)
 
 
@@ -89,35 +88,58 @@ def publish(delivery: Delivery) -> Delivery:
 
 
 def compile_and_publish(delivery: Delivery) -> Delivery:
-    if not delivery.report.compilation or not delivery.invocation.program:
+    """A retry leaves the folder alone until it has proved better."""
+    asked, outcome = delivery.invocation, delivery.outcome
+    if not delivery.report.compilation or not asked.program:
         return delivery
-    return publish(_compiled(delivery, delivery.invocation))
+    path = _int8_file(delivery)
+    first = compile_file(path, delivery.report.after, leaving_time(asked, outcome))
+    published = publish(_compiled(delivery, first))
+
+    def compile_(state: State, again: Invocation) -> Product:
+        return compile_apart(path, state.tflite, state.report.after, again)
+
+    if not (best := best_of_retries(outcome, first, asked, compile_)):
+        return published
+    outcome, product = best
+    report = _having_set_aside(outcome.report, delivery.report.set_aside)
+    again = name_files(replace(delivery, outcome=outcome, report=report))
+    return publish(_compiled(replace(again, contents=again.contents | product.files), product))
 
 
 # The model is safe on the disk before the compiler, which can take minutes, starts.
 STAGES = [name_files, plan_compiling, set_earlier_files_aside, publish, compile_and_publish]
 
 
-def deliver(delivery: Delivery) -> Report:
+def deliver(delivery: Delivery) -> Delivery:
     with alone_in(delivery.folder):
         for stage in STAGES:
             delivery = stage(delivery)
-    return delivery.report
+    return delivery
 
 
-def _compiled(delivery: Delivery, invocation: Invocation) -> Delivery:
-    report, folder = delivery.report, delivery.folder
-    models = [folder / file.name for file in report.files if file.role == "int8"]
-    compiled = compile_files(models, [report.after], folder, invocation)
+def _int8_file(delivery: Delivery) -> Path:
+    return next(delivery.folder / f.name for f in delivery.report.files if f.role == "int8")
+
+
+def _compiled(delivery: Delivery, product: Product) -> Delivery:
+    report, compiled = delivery.report, product.record
     after, files = report.after, list(report.files)
     if compiled.actual and compiled.actual.ok and len(compiled.actual.models) == 1:
         after = with_compiler_figures(after, compiled.actual.models[0])
-    for path in compiled.files:
-        role = "compiled" if path.suffix == ".tflite" else "compiler log"
-        files.append(describe(role, path.name, path.read_bytes()))
+    for name, content in product.files.items():
+        role = "compiled" if name.endswith(".tflite") else "compiler log"
+        files.append(describe(role, name, content))
     report = replace(report, compilation=compiled, after=after, files=files)
     report = report.telling(*diagnostics.of_compiler(compiled))
     return replace(delivery, report=report)
+
+
+def _having_set_aside(report: Report, names: dict[str, str]) -> Report:
+    if not names:
+        return report
+    message = f"Earlier files were kept as {listed([*names.values()], 4)}."
+    return replace(report, set_aside=names).telling(Diagnostic("set-aside", "warning", message))
 
 
 def _leaves_bgr_to_the_host(outcome: State) -> bool:

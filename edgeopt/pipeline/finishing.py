@@ -9,6 +9,7 @@ from edgeopt.analysis.partition import Partition
 from edgeopt.analysis.partition import partition as guessed_partition
 from edgeopt.diagnostic import Diagnostic
 from edgeopt.evaluation.fidelity import Fidelity
+from edgeopt.evaluation.verdict import Judgement
 from edgeopt.formats.tflite.metadata import with_updated_metadata
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.passes.base import Context
@@ -18,6 +19,7 @@ from edgeopt.passes.manager import run_passes
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.ruin import measured_partition
 from edgeopt.pipeline import frigate
+from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.quantizing import MethodFallback
 from edgeopt.pipeline.state import State
 from edgeopt.report.records import WITHHELD, Calibration, TensorSpec
@@ -103,6 +105,20 @@ def verify(state: State) -> State:
         if found.verdict == "missed":
             why = f"It held in the final check, but not on the validation samples. {found.reason}"
             return state.reporting(verdict="missed", reason=why)
+    return state
+
+
+def verify_again(state: State) -> State:
+    """Of a file with a checked one's body. A second look can lower a verdict, never raise it."""
+    assert state.samples
+    first, data = state.report, state.samples.checked
+    check = state.check or Check(state.reference, data, state.samples.choice, state.options)
+    state = replace(state, check=check)
+    state = verify(_judged(state, check.of(state.final, state.tflite)) if state.config else state)
+    if (first.verdict, state.report.verdict) == ("inconclusive", "passed") and first.accuracy:
+        assert state.report.accuracy
+        held = Judgement(first.accuracy.verdict, first.reason)
+        return _judged(state, state.report.accuracy.judged(held))
     return state
 
 

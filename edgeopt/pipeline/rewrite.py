@@ -88,8 +88,7 @@ def gather_samples(state: State) -> State:
         return state
     recovers = bool(state.lossy_passes or options.optimize)
     samples, told = gather(state.original, state.reference, options, recovers)
-    data = samples.splits.calibration if samples.are_made_up else samples.splits.test
-    check = Check(state.reference, data, samples.choice, options)
+    check = Check(state.reference, samples.checked, samples.choice, options)
     return replace(state, samples=samples, check=check).reporting(*told)
 
 

@@ -38,6 +38,10 @@ class Samples:
     splits: Splits  # as the original takes them
     are_made_up: bool = False  # no real sample is there to check on
 
+    @property
+    def checked(self) -> Dataset:
+        return self.splits.calibration if self.are_made_up else self.splits.test
+
 
 def open_for(graph: Graph, source: object, options: Options) -> Dataset:
     data = open_data(

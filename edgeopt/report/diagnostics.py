@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from edgeopt.analysis.findings import Finding, Prediction
 from edgeopt.analysis.latency import Latency
 from edgeopt.diagnostic import Diagnostic, Remedy, Severity
-from edgeopt.report.records import Compiled, Report
+from edgeopt.report.records import Compiled, Report, Retry
 from edgeopt.report.remedies import Remedies
 from edgeopt.report.words import capacity, counted, size
 from edgeopt.targets.target import Target
@@ -101,6 +101,7 @@ def _of_close_passes(report: Report) -> Iterator[Diagnostic]:
 def of_compiler(compiled: Compiled) -> Iterator[Diagnostic]:
     if (actual := compiled.actual) is None:
         return
+    yield from _of_retries(compiled.retries)
     if actual.failure:
         yield Diagnostic("compiler-failed", "error", actual.failure.cause)
         for predicted in compiled.predicted:
@@ -120,6 +121,20 @@ def of_compiler(compiled: Compiled) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "left-on-cpu", "note" if compiled.left_only_the_tail else "warning", message
         )
+
+
+def _of_retries(retries: Sequence[Retry]) -> Iterator[Diagnostic]:
+    """Each builds on the one before it, so all up to the kept one are in the file."""
+    applied = max((number for number, each in enumerate(retries, 1) if each.kept), default=0)
+    for number, each in enumerate(retries, 1):
+        if number > applied:
+            text = f"Moving the cut ahead of {each.where} gave no better file. {each.result}"
+            yield Diagnostic("cut-not-moved", "warning", text)
+            continue
+        text = f"{each.cause} So the cut was moved ahead of {each.where}."
+        if each.kept:
+            text += " This file was checked and compiled again, and the report is about it."
+        yield Diagnostic("cut-moved", "warning", text)
 
 
 def _of_the_cache(prediction: Prediction, remedies: Remedies) -> Iterator[Diagnostic]:

@@ -111,16 +111,44 @@ class PredictedFigures:
 
 
 @dataclass(frozen=True)
+class Retry:
+    """A move of the cut, after the compiler had disagreed with the prediction."""
+
+    cause: str
+    op: str  # the first that was to go into the tail
+    layer: str
+    reason: str  # for taking that one
+    more_ops: int  # that were refused beside it
+    verdict: Verdict | None = None  # None where the file was given up before it was compiled
+    result: str = ""
+    kept: bool = False
+
+    @property
+    def where(self) -> str:
+        more = f" and {self.more_ops} more" if self.more_ops else ""
+        return f"{self.op} in {self.layer!r}{more} ({self.reason})"
+
+
+@dataclass(frozen=True)
 class Compiled:
     command: str
     predicted: list[PredictedFigures]
     actual: Compilation | None  # None without a compiler
+    retries: list[Retry] = field(default_factory=list)
 
     @property
     def left_only_the_tail(self) -> bool:
         """Whether the compiler left no more ops on the CPU than are meant for it."""
-        left = sum(model.cpu_ops for model in self.actual.models) if self.actual else 0
-        return left <= sum(each.cpu_ops for each in self.predicted if each.maps)
+        return self._left <= sum(each.cpu_ops for each in self.predicted if each.maps)
+
+    @property
+    def left_more(self) -> bool:
+        """Than was predicted."""
+        return self._left > sum(each.cpu_ops for each in self.predicted)
+
+    @property
+    def _left(self) -> int:
+        return sum(model.cpu_ops for model in self.actual.models) if self.actual else 0
 
     @property
     def files(self) -> list[Path]:

@@ -24,6 +24,7 @@ class Invocation:
     flags: Sequence[str] = ()
     time_limit: float = TIME_LIMIT  # in seconds, for all tries together
     search: bool = True  # after a failure, try to end the device's part earlier
+    search_share: float = 1.0  # of the time that is left then
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Failure:
     next_step: str
     search_may_cure: bool = False  # whether ending the device's part earlier can help
     rewrite_may_cure: bool = False  # then `next_step` is of no use to a file that `rewrite` made
+    op: str | None = None  # the kind of op that the compiler named
+    op_index: int | None = None  # and which of the file's ops it is
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class OpStatus:
     @property
     def is_mapped(self) -> bool:
         return self.status.startswith("Mapped")
+
+    @property
+    def is_refused(self) -> bool:
+        """For a fault of its own, and not for lying behind the cut."""
+        return not self.is_mapped and not self.status.startswith("More than one subgraph")
 
 
 @dataclass(frozen=True)
@@ -107,3 +115,8 @@ class Compiler:
         """The one on PATH, else the installed one."""
         found = shutil.which(self.name) or shutil.which(self.installed)
         return Path(found).absolute() if found else None
+
+
+def as_argument(path: Path) -> str:
+    """Never to be taken for a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)

@@ -15,7 +15,14 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import say
-from edgeopt.targets.compiler import Compilation, CompiledModel, Compiler, Failure, Invocation
+from edgeopt.targets.compiler import (
+    Compilation,
+    CompiledModel,
+    Compiler,
+    Failure,
+    Invocation,
+    as_argument,
+)
 from edgeopt.targets.edgetpu import diagnosis, executable
 from edgeopt.targets.edgetpu.package import PACKAGE, PROGRAM
 from edgeopt.targets.edgetpu.transcript import Transcript, parse_statuses, parse_transcript
@@ -25,7 +32,7 @@ FIRST_VERSION_WITH_SEARCH = 16
 
 
 def compile_command(models: Sequence[Path], out_dir: Path, asked: Invocation) -> str:
-    paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in (out_dir, *models)]
+    paths = map(as_argument, (out_dir, *models))
     return shlex.join([str(asked.program or PROGRAM), *asked.flags, "-o", *paths])
 
 
@@ -42,6 +49,7 @@ def compile_models(models: Sequence[Path], out_dir: Path, asked: Invocation) -> 
         return first
     say("The compiler failed; trying again with its delegate search")
     searching = replace(asked, flags=[*asked.flags, "-d"])
+    deadline -= (1 - asked.search_share) * (deadline - time.monotonic())
     second = _attempt(models, out_dir, searching, expected, deadline)
     return replace(second, retried_after=first.failure, output=first.output + second.output)
 

@@ -29,10 +29,12 @@ OUT_OF_TIME = Failure(
 UNEXPLAINED = Failure("unexplained", "The compiler failed and gave no reason.", SHRINK, True)
 CRASHED = Failure("crash", "The compiler crashed.", SHRINK, True)
 
+_NODE = r"Node number (?P<index>\d+) \((?P<op>\w+)\)"
+
 # The first match wins, so a cause stands above the general complaint that follows it in the
 # output. A cause is a template for the groups of its pattern.
 SYMPTOMS = {
-    r"Didn't find op for builtin opcode '(\w+)' version '(\d+)'": Failure(
+    r"Didn't find op for builtin opcode '(?P<op>\w+)' version '(\d+)'": Failure(
         "op-version",
         r"The file holds \1 version \2, which is newer than the compiler.",
         f"{REWRITE}: it writes only versions that the compiler knows, or names the layer.",
@@ -49,7 +51,7 @@ SYMPTOMS = {
         f"{REWRITE}: it pins the batch to 1. `edgeopt analyze` names the op.",
         rewrite_may_cure=True,
     ),
-    r"no_integer_overflow_from_quantization(?s:.*?)Node number (\d+) \((\w+)\)": Failure(
+    rf"no_integer_overflow_from_quantization(?s:.*?){_NODE}": Failure(
         "scale-overflow",
         r"The scales of op \1 (\2) overflow 32-bit arithmetic, as a near-dead layer's do.",
         "Quantize the float model with `edgeopt rewrite`. `edgeopt analyze` names the layer.",
@@ -61,7 +63,7 @@ SYMPTOMS = {
         f"{REWRITE} with --data. `edgeopt analyze` lists the float tensors.",
         rewrite_may_cure=True,
     ),
-    r"Node number (\d+) \((\w+)\) failed to prepare": Failure(
+    rf"{_NODE} failed to prepare": Failure(
         "interpreter",
         r"The compiler's TFLite interpreter, from 2021, cannot prepare op \1 (\2).",
         f"{REWRITE}, or replace that op.",
@@ -111,5 +113,7 @@ def diagnose(output: str) -> Failure:
     """Explain the output of a failed attempt."""
     for pattern, failure in SYMPTOMS.items():
         if match := re.search(pattern, output):
-            return replace(failure, cause=match.expand(failure.cause))
+            op, index = map(match.groupdict().get, ("op", "index"))
+            cause = match.expand(failure.cause)
+            return replace(failure, cause=cause, op=op, op_index=int(index) if index else None)
     return UNEXPLAINED
