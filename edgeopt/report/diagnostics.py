@@ -118,9 +118,8 @@ def of_compiler(compiled: Compiled) -> Iterator[Diagnostic]:
         )
     for row in (row for model in actual.models for row in model.statuses if not row.is_mapped):
         message = f"The compiler left {row.count} {row.op} on the CPU: {row.status}."
-        yield Diagnostic(
-            "left-on-cpu", "note" if compiled.left_only_the_tail else "warning", message
-        )
+        is_news = row.is_refused and not compiled.left_only_the_tail
+        yield Diagnostic("left-on-cpu", "warning" if is_news else "note", message)
 
 
 def _of_retries(retries: Sequence[Retry]) -> Iterator[Diagnostic]:

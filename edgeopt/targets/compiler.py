@@ -52,8 +52,9 @@ class OpStatus:
 
     @property
     def is_refused(self) -> bool:
-        """For a fault of its own, and not for lying behind the cut."""
-        return not self.is_mapped and not self.status.startswith("More than one subgraph")
+        """For a fault of its own: not for lying behind the cut, nor for being in float."""
+        is_bystander = self.status.startswith("More than one") or self.status.endswith("data type")
+        return not (self.is_mapped or is_bystander)
 
 
 @dataclass(frozen=True)
