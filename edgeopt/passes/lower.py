@@ -53,6 +53,8 @@ _FOLDING = (
     "fold-arithmetic",
     "carry-factors",
 )
+# These make layers of what folding has left, so they wait until it is done.
+_LATE = ("arithmetic-to-depthwise", "slices-to-conv", "anchor-activations")
 # A fused activation hides what is in front of it from the other passes.
 _LAST = ("fuse-activations",)
 
@@ -100,7 +102,8 @@ def lower_with_log(
     _refuse_compiled(graph)
     require_static(graph)
     target = skipping(target, skip)
-    names = [name for name in dict.fromkeys((*_FOLDING, *target.lowering)) if name not in _LAST]
+    late = [name for name in target.lowering if name in _LATE]
+    names = [n for n in dict.fromkeys((*_FOLDING, *target.lowering)) if n not in (*late, *_LAST)]
     exact, close = ([p for p in _named(names) if p.kind == kind] for kind in ("exact", "close"))
     result = _run(graph, target, exact)  # so that only what they cannot map is approximated
     for each in close:
@@ -108,7 +111,7 @@ def lower_with_log(
         result = result.then(closer)
         if closer.changes:
             result = result.then(_run(result.graph, target, exact))
-    result = result.then(_run(result.graph, target, _named(_LAST)))
+    result = result.then(_run(result.graph, target, _named(late), _named(_LAST)))
     return replace(result, notes=[*_growth_warnings(graph, result.graph), *_lost_states(result)])
 
 
@@ -145,7 +148,7 @@ def _named(names: Iterable[str]) -> list[Pass]:
 def _run(graph: Graph, target: Target, *stages: list[Pass]) -> PassResult:
     result = PassResult(graph)
     if not open_input(graph):  # no pass can tell what holds for every size
-        for passes in stages:
+        for passes in filter(None, stages):
             result = result.then(run_to_fixed_point(result.graph, passes, Context(target)))
     return result
 

@@ -14,8 +14,7 @@ from edgeopt.bundle.frigate import frigate_files
 from edgeopt.bundle.keras import keras_file
 from edgeopt.diagnostic import Diagnostic
 from edgeopt.errors import ModelError
-from edgeopt.passes.learned_ranges import clipped
-from edgeopt.passes.lower import lower
+from edgeopt.pipeline import handing
 from edgeopt.pipeline.retrying import best_of_retries, leaving_time
 from edgeopt.pipeline.state import State
 from edgeopt.report import advice, diagnostics
@@ -155,12 +154,6 @@ def _for_keras(delivery: Delivery, stem: str) -> Files:
 
 
 def _for_the_devices_tools(delivery: Delivery) -> Files:
-    outcome, report, target = delivery.outcome, delivery.report, delivery.outcome.target
-    if target.hand_over is None or report.mark:
+    if delivery.outcome.target.hand_over is None or delivery.report.mark:
         return {}
-
-    def float_model(flavour: str, suffix: str) -> bytes:
-        return keras_file(lower(clipped(outcome.rewritten), target), flavour, suffix)
-
-    calibration = outcome.samples.splits.calibration if outcome.samples else None
-    return target.hand_over.files(report.stem, float_model, calibration)
+    return handing.files(delivery.outcome, delivery.report.stem)

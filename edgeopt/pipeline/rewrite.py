@@ -18,7 +18,7 @@ from edgeopt.passes.catalog import choose_passes
 from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import as_judged, canonicalize_with_log, runnable, skipping
 from edgeopt.passes.manager import require_forms
-from edgeopt.pipeline import finishing, frigate
+from edgeopt.pipeline import finishing, frigate, handing
 from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.closeness import finish_closely
 from edgeopt.pipeline.concluding import conclude
@@ -120,4 +120,5 @@ LAST_STAGES: list[Stage] = [
     finishing.verify,
     explain,
     finishing.predict,
+    handing.predict,
 ]

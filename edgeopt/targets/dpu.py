@@ -1,6 +1,6 @@
 """The Xilinx DPUCZDX8G B4096, by the operator table of the Vitis AI user guide (UG1414).
 
-None of this has been run against Vitis AI.
+Only what Vitis AI reads from a Keras model gets there. None of this has been run against it.
 """
 
 from __future__ import annotations
@@ -8,9 +8,9 @@ from __future__ import annotations
 from math import ceil, prod
 
 from edgeopt.ir.node import Node
-from edgeopt.ir.ops.names import POOLS, RESHAPES, RESIZES, Op
+from edgeopt.ir.ops.names import CUTS, POOLS, RESHAPES, RESIZES, Op
 from edgeopt.ir.ops.reductions import axes
-from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
+from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides, upsampling_of
 from edgeopt.targets.rule import Effect, Evidence, factors, rule, rules_in, shapes, sides, tensors
 from edgeopt.targets.target import TIDY, Target
 from edgeopt.targets.vitis import VITIS
@@ -29,13 +29,19 @@ SUPPORTED = frozenset(
         *WINDOWED,
         *(Op.CONV_2D, Op.TRANSPOSE_CONV, Op.FULLY_CONNECTED, Op.ADD, Op.MUL, Op.MEAN),
         *(Op.RELU, Op.RELU6, Op.LEAKY_RELU, Op.HARD_SWISH),
-        *(*RESIZES, Op.PAD, Op.MIRROR_PAD, Op.ARG_MAX),
-        *(Op.CONCATENATION, *RESHAPES, Op.QUANTIZE),
+        *(*RESIZES, Op.PAD, Op.CONCATENATION, *RESHAPES, Op.QUANTIZE),
     }
 )
-# Tensor plumbing that the limits known here neither allow nor rule out.
-UNSTATED = frozenset({Op.SLICE, Op.STRIDED_SLICE, Op.SPLIT, Op.SUB})
+AS_LAYERS: dict[str, str] = {
+    **dict.fromkeys(
+        (Op.ADD, Op.SUB, Op.MUL, Op.MAXIMUM, Op.MINIMUM, Op.RELU_N1_TO_1), "arithmetic-to-depthwise"
+    ),
+    **dict.fromkeys((*CUTS, Op.GATHER), "slices-to-conv"),
+    Op.DEPTH_TO_SPACE: "depth-to-space-as-conv",
+    Op.SUM: "sum-to-mean",
+}
 REPLACEMENTS: dict[str, str] = {
+    **AS_LAYERS,
     Op.BATCH_NORM: "fold-batch-norm",
     Op.BATCH_TO_SPACE_ND: "restore-dilation",
     Op.DROPOUT: "drop-dropout",
@@ -50,12 +56,11 @@ REPLACEMENTS: dict[str, str] = {
 
 @rule(None, Effect.CPU, Evidence.DOCUMENTED, fix=REPLACEMENTS)
 def supported_op(node: Node) -> str | None:
-    """The DPU has no such op."""
-    known = node.op in SUPPORTED or node.op in UNSTATED
-    return None if known else str(node.attrs.get("custom_code", node.op))
+    """The DPU has no such op, or Vitis AI cannot bring it there from Keras."""
+    return None if node.op in SUPPORTED else str(node.attrs.get("custom_code", node.op))
 
 
-@rule(SUPPORTED - {Op.ARG_MAX} | UNSTATED, Effect.CPU, Evidence.DOCUMENTED)
+@rule(SUPPORTED, Effect.CPU, Evidence.DOCUMENTED)
 def fixed_point(node: Node) -> str | None:
     """Tensors must be quantized."""
     other = next((value for value in tensors(node) if not value.quant), None)
@@ -122,37 +127,33 @@ def whole_factor(node: Node) -> str | None:
 
 @rule(Op.RESIZE_BILINEAR, Effect.CPU, Evidence.DOCUMENTED)
 def bilinear_factor(node: Node) -> str | None:
-    """A bilinear resize must be by 2 or 4, or by 8 without half-pixel centres, and must not align
-    corners."""
-    allowed = {2, 4} if node.attrs["half_pixel_centers"] else {2, 4, 8}
-    if node.attrs["align_corners"]:
-        return "align_corners"
-    return None if factors(node) <= allowed else shapes(node)
+    """A bilinear resize must be by 2 or 4, from pixel centres."""
+    found = upsampling_of(node)
+    fits = found and (found.method == "nearest" or set(found.factors) <= {2, 4})
+    return None if fits else shapes(node)
 
 
-@rule(Op.MIRROR_PAD, Effect.CPU, Evidence.DOCUMENTED)
-def no_reflection(node: Node) -> str | None:
-    """Padding must be zero or symmetric."""
-    return "reflect" if node.attrs["mode"] == 0 else None
+def _rounding(node: Node) -> str | None:
+    return "round-leaky-slope" if round(node.attrs["alpha"] * 256) == LEAKY_SLOPE * 256 else None
 
 
-@rule(Op.ARG_MAX, Effect.CPU, Evidence.DOCUMENTED)
-def arg_max_channels(node: Node) -> str | None:
-    """An arg-max may be over at most 128 channels."""
-    return f"{node.input.channels:,}" if node.input.channels > 128 else None
-
-
-@rule(Op.LEAKY_RELU, Effect.CPU, Evidence.INFERRED, advice="Train it with a slope of 0.1015625.")
+@rule(
+    Op.LEAKY_RELU,
+    Effect.CPU,
+    Evidence.MEASURED,
+    fix=_rounding,
+    advice="Train it with a slope of 0.1015625.",
+)
 def leaky_slope(node: Node) -> str | None:
-    """The slope must be 26/256, to which a slope of 0.1 is rounded."""
-    alpha = node.attrs["alpha"]
-    return None if round(alpha * 256) == LEAKY_SLOPE * 256 else f"{alpha:.4g}"
+    """The slope must be 26/256."""
+    return None if node.attrs["alpha"] == LEAKY_SLOPE else f"{node.attrs['alpha']:.4g}"
 
 
-@rule(UNSTATED, Effect.DOUBT, Evidence.INFERRED)
-def unstated_op(node: Node) -> str | None:
-    """The limits of this op on the DPU are not known."""
-    return shapes(node)
+@rule(SUPPORTED, Effect.CPU, Evidence.MEASURED, fix=AS_LAYERS)
+def known_to_vitis(node: Node) -> str | None:
+    """The DPU gets an op only as a Keras layer that Vitis AI's parser knows, and it has none for
+    this form."""
+    return None if VITIS.reads(node) else shapes(node)
 
 
 def _window(node: Node) -> str:
@@ -163,8 +164,19 @@ DPU = Target(
     "dpu",
     label="DPU",
     full_name="DPU",
-    lowering=(*TIDY, "split-grouped-conv", "fuse-activations"),
-    ops=SUPPORTED | UNSTATED,
+    lowering=(
+        *TIDY,
+        "split-grouped-conv",
+        "depth-to-space-as-conv",
+        "dense-to-conv",
+        "sum-to-mean",
+        "round-leaky-slope",
+        "arithmetic-to-depthwise",
+        "slices-to-conv",
+        "anchor-activations",
+        "fuse-activations",
+    ),
+    ops=SUPPORTED,
     rules=rules_in(globals()),
     lanes=CHANNEL_PARALLEL,
     per_channel_dense=False,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edgeopt.diagnostic import Remedy
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.names import Op
@@ -20,7 +21,6 @@ KIB = 2**10
 MIB = 2**20
 
 Files = dict[str, tuple[str, bytes]]  # by role: the name and the content
-FloatModel = Callable[[str, str], bytes]  # the lowered model's file, for a Keras flavour and suffix
 Samples = Iterable[Sequence[Array]]
 
 # The lowering that every device gains from.
@@ -76,11 +76,22 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class FloatModel:
+    """The lowered model, with the original's input."""
+
+    as_h5: Callable[[], bytes]  # for Keras 2, in its basic layers
+    tail: bytes | None  # a float TFLite file of the last ops, where the other lacks them
+    has_unknown_layers: bool
+
+
+@dataclass(frozen=True)
 class HandOver:
     """What the device's own tools need beside the int8 file."""
 
     files: Callable[[str, FloatModel, Samples | None], Files]  # of a stem, with its calibration
     next_step: Callable[[Mapping[str, str]], str | None]  # for a person, from the names by role
+    reads: Callable[[Node], bool] = lambda node: True  # whether they know the op's layers
+    for_unknown: Remedy | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from edgeopt.analysis.prediction import predict, predict_lowered
 from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.states import next_name
+from edgeopt.passes.lower import lower
 from edgeopt.targets.catalog import get_target
 from tests import heads
 from tests.predicting import EDGETPU, Net, int8, on_tpu, placements, without_tail
@@ -123,7 +124,7 @@ def test_what_a_state_depends_on_stays_in_int8():
 def test_without_a_timing_model_the_tail_is_the_shortest():
     net, x = heads.body()
     graph = net.graph(net.op(Op.SOFTMAX, net.fc(net.mean(x, (1, 2)), 5)))
-    prediction = predict(graph, get_target("dpu"))
+    prediction = predict(lower(graph, get_target("dpu")), get_target("dpu"))
     assert placements(prediction).endswith("DC") and prediction.maps
     assert (prediction.tail.body_ms, prediction.tail.tail_ms) == ({}, None)
     assert tail_of(graph, get_target("cpu")) == []

@@ -84,7 +84,7 @@ def test_lowering_keeps_the_function_and_the_interface_and_is_final(seed):
     assert all(node.activation == "NONE" for node in canonical.nodes)
     assert_close(Runner(runnable(canonical))(*inputs), expected)
     for target in TARGETS.values():
-        lowered = lower(canonical, target)
+        lowered = lower(canonical, target, {"round-leaky-slope"} & {*target.lowering})
         assert (lowered.inputs, lowered.outputs) == (graph.inputs, graph.outputs)
         assert_close(Runner(lowered)(*inputs), expected)
 

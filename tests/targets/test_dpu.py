@@ -30,10 +30,6 @@ def up(net, x, size, stride):
     )
 
 
-def mirror(net, x, mode):
-    return net.op(Op.MIRROR_PAD, x, net.ints([(0, 0), (1, 1), (1, 1), (0, 0)]), mode=mode)
-
-
 @pytest.mark.parametrize(
     ("name", "shape", "build", "keeps", "breaks"),
     [
@@ -47,7 +43,6 @@ def mirror(net, x, mode):
         ("kernel-per-stride", MAP, lambda n, x, size: up(n, x, size, 2), 2, 1),
         ("spatial-mean", MAP, lambda n, x, axes: n.mean(x, axes), (1, 2), (3,)),
         ("whole-factor", MAP, lambda n, x, side: n.resize(NEAREST, x, (side, side)), 24, 12),
-        ("bilinear-factor", MAP, lambda n, x, side: n.resize(BILINEAR, x, (side, side)), 64, 24),
         (
             "bilinear-factor",
             MAP,
@@ -55,14 +50,20 @@ def mirror(net, x, mode):
             32,
             64,
         ),
-        ("no-reflection", MAP, mirror, 1, 0),
-        ("leaky-slope", MAP, lambda n, x, alpha: n.op(Op.LEAKY_RELU, x, alpha=alpha), 0.1, 0.2),
         (
-            "arg-max-channels",
+            "bilinear-factor",
             MAP,
-            lambda n, x, c: n.op(Op.ARG_MAX, n.c(x, c), n.ints(3), dtype="int32"),
-            128,
-            129,
+            lambda n, x, half: n.resize(BILINEAR, x, (16, 16), half_pixel_centers=half),
+            True,
+            False,
+        ),
+        ("leaky-slope", MAP, lambda n, x, a: n.op(Op.LEAKY_RELU, x, alpha=a), 26 / 256, 0.1),
+        (
+            "known-to-vitis",
+            MAP,
+            lambda n, x, more: n.pad(x, [(0, 0)] + [(0, 1)] * 2 + [more]),
+            (0, 0),
+            (0, 4),
         ),
     ],
 )

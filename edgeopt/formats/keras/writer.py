@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgeopt.errors import ModelError
-from edgeopt.formats.keras import write_functions, write_layers
+from edgeopt.formats.keras import write_basic, write_functions, write_layers
 from edgeopt.formats.keras.writing import Tensor, Writing
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.batching import takes_batches
@@ -29,14 +29,17 @@ _ACTIVATION_OPTIONS = {
 }
 
 
-def to_keras(graph: Graph, flavour: str | None = None) -> Any:
-    """A Keras 3 or tf_keras model: by default, the kind that the graph was read from."""
+def to_keras(graph: Graph, flavour: str | None = None, basic: bool = False) -> Any:
+    """A Keras 3 or tf_keras model: by default, the kind that the graph was read from.
+
+    `basic` is for a device's own tools, which know fewer layers.
+    """
     if graph.is_quantized:
         raise ModelError("A quantized model cannot become a Keras model. Start from the float one.")
     graph = _with_constants_folded(graph)
     tf = tensorflow()
     keras = importlib.import_module(flavour or graph.source.flavour)
-    w = Writing(graph, tf, keras, batched=takes_batches(graph))
+    w = Writing(graph, tf, keras, batched=takes_batches(graph), basic=basic)
     inputs = [
         keras.Input(
             x.shape[1:], None if w.batched else x.shape[0], name=w.names[x], dtype=x.dtype.name
@@ -81,7 +84,9 @@ def _write(w: Writing, node: Node) -> None:
     w.node = node
     try:
         result = None
-        if node.op in write_layers.LAYERS:
+        if w.basic and node.op in write_basic.BASIC:
+            result = write_basic.BASIC[node.op](w, node)
+        if result is None and node.op in write_layers.LAYERS:
             result = write_layers.LAYERS[node.op](w, node, **options)
         if result is None and node.op in write_functions.FUNCTIONS:
             result = write_functions.FUNCTIONS[node.op](w, node)

@@ -16,10 +16,11 @@ Tensor = Any
 class Writing:
     node: Node  # the one being written
 
-    def __init__(self, graph: Graph, tf: Any, keras: Any, batched: bool) -> None:
+    def __init__(self, graph: Graph, tf: Any, keras: Any, batched: bool, basic: bool) -> None:
         self.graph, self.tf, self.keras = graph, tf, keras
         self.keras3 = keras.__name__ == "keras"
         self.batched = batched  # whether the model takes any batch size
+        self.basic = basic
         self.tensors: dict[Value, Tensor] = {}
         self._namer = Builder()
         self.names = {x: self._name(x.name) for x in dict.fromkeys((*graph.inputs, *graph.outputs))}

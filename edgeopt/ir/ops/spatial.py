@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -264,3 +264,21 @@ SPECS = [
     _resize(Op.RESIZE_BILINEAR, "ResizeBilinear"),
     _resize(Op.RESIZE_NEAREST_NEIGHBOR, "ResizeNearestNeighbor"),
 ]
+
+
+class Upsampling(NamedTuple):
+    factors: tuple[int, ...]
+    method: Literal["nearest", "bilinear"]
+
+
+def upsampling_of(node: Node) -> Upsampling | None:
+    """A resize as whole factors from pixel centres, if it is one."""
+    factors, rest = np.divmod(node.output.shape[1:3], node.input.shape[1:3])
+    if rest.any():
+        return None
+    if node.input.shape[1:3] == (1, 1):
+        return Upsampling(tuple(factors.tolist()), "nearest")
+    is_nearest = node.op == Op.RESIZE_NEAREST_NEIGHBOR
+    if node.attrs["align_corners"] or not (is_nearest or node.attrs["half_pixel_centers"]):
+        return None
+    return Upsampling(tuple(factors.tolist()), "nearest" if is_nearest else "bilinear")

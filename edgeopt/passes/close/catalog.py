@@ -7,6 +7,7 @@ from edgeopt.passes.close.activations import (
     approximate_softplus,
 )
 from edgeopt.passes.close.roots import approximate_division, approximate_sqrt
+from edgeopt.passes.close.slopes import round_leaky_slope
 
 CLOSE = [
     approximate_division,
@@ -15,4 +16,5 @@ CLOSE = [
     approximate_mish,
     approximate_softplus,
     approximate_sqrt,
+    round_leaky_slope,
 ]

@@ -2,6 +2,8 @@
 
 from edgeopt.passes.exact.affine_to_depthwise import affine_to_depthwise
 from edgeopt.passes.exact.align_flatten import align_flatten
+from edgeopt.passes.exact.anchor_activations import anchor_activations
+from edgeopt.passes.exact.arithmetic_to_depthwise import arithmetic_to_depthwise
 from edgeopt.passes.exact.cancel_transposes import cancel_transposes
 from edgeopt.passes.exact.carry_factors import carry_factors
 from edgeopt.passes.exact.dense_to_conv import dense_to_conv
@@ -30,6 +32,7 @@ from edgeopt.passes.exact.pin_shapes import pin_shapes
 from edgeopt.passes.exact.restore_dilation import restore_dilation
 from edgeopt.passes.exact.shrink_by_pooling import shrink_by_pooling
 from edgeopt.passes.exact.slice_and_join import slice_and_join
+from edgeopt.passes.exact.slices_to_conv import slices_to_conv
 from edgeopt.passes.exact.softmax_to_sigmoid import softmax_to_sigmoid
 from edgeopt.passes.exact.spell_out_padding import spell_out_padding
 from edgeopt.passes.exact.split_grouped_conv import split_grouped_conv
@@ -47,6 +50,8 @@ from edgeopt.passes.exact.unroll_lstm import unroll_lstm
 EXACT = [
     affine_to_depthwise,
     align_flatten,
+    anchor_activations,
+    arithmetic_to_depthwise,
     cancel_transposes,
     carry_factors,
     dense_to_conv,
@@ -75,6 +80,7 @@ EXACT = [
     restore_dilation,
     shrink_by_pooling,
     slice_and_join,
+    slices_to_conv,
     softmax_to_sigmoid,
     spell_out_padding,
     split_grouped_conv,

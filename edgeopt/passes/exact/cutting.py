@@ -73,7 +73,7 @@ def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value:
     """x at these indices along each axis. Declines if that would take very many ops."""
     require(all(map(len, picks)), "its output is empty")
     picks = list(picks)
-    if x.rank == 4 and max(steps := [_step(indices) for indices in picks[1:3]]) > 1:
+    if x.rank == 4 and max(steps := [even_step(indices) for indices in picks[1:3]]) > 1:
         x = _every_nth(b, x, picks[1:3], steps)
         picks[1:3] = (i if n == 0 else np.arange(len(i)) for i, n in zip(picks[1:3], steps))
     runs = [_runs(indices) for indices in picks]
@@ -93,7 +93,7 @@ def take(b: Builder, x: Value, picks: Sequence[Array]) -> Value:
     return x
 
 
-def _step(indices: Array) -> int:
+def even_step(indices: Array) -> int:
     """The even, forward spacing of the indices, or 0."""
     gaps = set(np.diff(indices).tolist()) or {1}
     return max(gaps.pop(), 0) if len(gaps) == 1 else 0
