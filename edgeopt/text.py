@@ -21,3 +21,7 @@ def listed(things: Iterable[object], most: int = 4) -> str:
 def on_one_line(name: str) -> str:
     """Names go to terminals, and to files with a line for each."""
     return "".join(each if each.isprintable() else " " for each in name).strip()
+
+
+def as_lines(names: Iterable[str]) -> bytes:
+    return "".join(f"{on_one_line(name)}\n" for name in names).encode()

@@ -75,7 +75,7 @@ def evaluate(
     canonical, telling = min(reversed(forms), key=lambda form: not form[1].inputs[0].is_float)
     named = replace(telling.source, classes=original.source.classes or candidate.source.classes)
     opened = open_for(replace(telling, source=named), data, options).for_evaluation()
-    choice = choose_for(canonical, telling, opened, options)
+    choice = choose_for(canonical, telling, opened, options, candidate)
     prepared = choice.apply(opened)
     theirs, ours = (carried_by(g, choice.taken_by(g, prepared)) for g in (original, candidate))
     reference = Recording(original, theirs, metric)

@@ -17,7 +17,15 @@ from itertools import count
 from pathlib import Path
 
 from edgeopt.bundle.files import Moves, is_among, safe_stem
-from edgeopt.report.records import WITHHELD, Report, SavedFile, mark_of
+from edgeopt.report.records import (
+    BOARD_CHECK,
+    BOARD_ENDINGS,
+    BOARD_SCRIPT,
+    WITHHELD,
+    Report,
+    SavedFile,
+    mark_of,
+)
 from edgeopt.targets.catalog import TARGETS
 
 REPORT, PAGE = "report.json", "report.html"
@@ -41,10 +49,12 @@ def make_way(
 ) -> Moves:
     """The moves that must come before this run's files, `names`, take their places."""
     stem, origin = report.stem, (report.source.path, report.target)
-    disposable = re.compile(rf"({_compiled_ending()}|{_MARKED_ENDING}|_report\.(json|html))$")
+    endings = _compiled_ending(), _MARKED_ENDING, *map(re.escape, BOARD_ENDINGS.values())
+    disposable = re.compile(rf"({'|'.join(endings)}|_report\.(json|html))$")
     present = _files_in(folder)
     marked = (f"{stem}_int8.{mark}.tflite" for mark in WITHHELD.values())
-    kept = present & {*names, f"{stem}_int8.tflite", *marked}
+    for_a_board = (stem + BOARD_ENDINGS[role] for role in (BOARD_SCRIPT, BOARD_CHECK))
+    kept = present & {*names, f"{stem}_int8.tflite", *marked, *for_a_board}
     kept |= compiled_files(folder, [f"{stem}_int8"])
     moves: Moves = {}
     for run in filter(None, (_read_run(folder, prefix) for prefix in ("", f"{stem}_"))):

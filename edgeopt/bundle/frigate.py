@@ -7,7 +7,15 @@ from typing import Any
 
 import yaml
 
-from edgeopt.report.records import FRIGATE_CONFIGURATION, FRIGATE_FOLDER, FRIGATE_LABELS, Report
+from edgeopt.bundle.labels import labels_file
+from edgeopt.report.records import (
+    BOARD_ENDINGS,
+    BOARD_LABELS,
+    FRIGATE_CONFIGURATION,
+    FRIGATE_FOLDER,
+    FRIGATE_LABELS,
+    Report,
+)
 from edgeopt.targets.target import Files
 from edgeopt.text import on_one_line
 
@@ -22,7 +30,10 @@ def frigate_files(report: Report, names: Sequence[str], is_bgr: bool) -> Files:
     """`is_bgr` if the file leaves the order of the channels to the host."""
     target, names = report.after.device, list(map(on_one_line, names))
     assert target.compiler
-    labels, (_, height, width, _) = f"{report.stem}_labels.txt", report.inputs[0].shape
+    labels, (_, height, width, _) = (
+        report.stem + BOARD_ENDINGS[BOARD_LABELS],
+        report.inputs[0].shape,
+    )
     compiled = f"{report.stem}_{report.form}{target.compiler.model_ending}"
     lines: dict[str, Any] = {
         "detectors": {target.name: {"type": target.name, "device": "usb"}},
@@ -39,9 +50,7 @@ def frigate_files(report: Report, names: Sequence[str], is_bgr: bool) -> Files:
     if _TRACKED_ANYWAY not in names:  # it would report nothing
         lines["objects"] = {"track": list(dict.fromkeys(names))}
     configuration = _HEADING + yaml.safe_dump(lines, sort_keys=False, allow_unicode=True)
-    # Frigate takes a first name such as "10 euro" for a number, unless every line has one.
-    numbered = "".join(f"{number} {name}\n" for number, name in enumerate(names))
     return {
-        FRIGATE_LABELS: (labels, numbered.encode()),
+        FRIGATE_LABELS: (labels, labels_file(names, numbered=True)),
         FRIGATE_CONFIGURATION: (f"{report.stem}_frigate.yml", configuration.encode()),
     }

@@ -14,7 +14,7 @@ import numpy as np
 
 from edgeopt.data.classes import number_labels
 from edgeopt.data.files import as_stored, reading
-from edgeopt.data.layout import IMAGE_CHANNELS, Layout, squeezed
+from edgeopt.data.layout import Layout, holds_several
 from edgeopt.data.masks import with_masks
 from edgeopt.data.source import (
     HELD_OUT_NAMES,
@@ -59,19 +59,7 @@ def inputs_and_target(item: Any, spec: DataSpec) -> tuple[list[Any], Any]:
 
 
 def is_batch(array: Array, shape: Shape) -> bool:
-    """Whether the first axis counts samples."""
-    if array.shape == shape or array.ndim == 0:
-        return False
-    if squeezed(array.shape[1:]) == squeezed(shape):
-        return True
-    if squeezed(array.shape) == squeezed(shape):
-        return False
-    if (layout := Layout.of(shape)) is None:
-        return array.ndim > len(shape)
-    if array.ndim == 3:  # one colour image, or several grey ones
-        is_planes = len(array) == layout.channels > 1
-        return array.shape[2] not in IMAGE_CHANNELS and not is_planes
-    return array.ndim > 3
+    return holds_several(array, shape, Layout.of(shape))
 
 
 def from_arrays(item: Any, spec: DataSpec, held_out: Any = None) -> SampleSource:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from edgeopt.data.arrays import from_readers
-from edgeopt.data.layout import ClipLayout, squeezed
+from edgeopt.data.layout import ClipLayout
 from edgeopt.data.masks import with_masks
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.data.source import Column, DataSpec, SampleSource
@@ -43,11 +43,7 @@ def _with_tall_masks(source: SampleSource, spec: DataSpec) -> SampleSource:
 
 def _tall(column: Column, clip: ClipLayout, index: int) -> Array:
     stored: Array = column.read(index)
-    if squeezed(stored.shape) == squeezed(clip.shape):
-        return stored.reshape(clip.shape).transpose(clip.order).reshape(clip.tall)
-    if squeezed(stored.shape) == squeezed(clip.frames):
-        return stored.reshape(clip.tall)
-    raise DataError(
-        f"Cannot use {column.name(index)}: it has shape {stored.shape}, and the model takes "
-        f"{clip.frames[0]} frames at once, as {clip.shape}."
-    )
+    try:
+        return clip.to_tall(stored)
+    except DataError as error:
+        raise DataError(f"Cannot use {column.name(index)}: {error}.") from error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -14,9 +13,10 @@ import numpy as np
 
 from edgeopt.data import steps
 from edgeopt.data.boxes.names import numbered_as
-from edgeopt.data.layout import Layout, squeezed
+from edgeopt.data.layout import Layout, as_numbers
 from edgeopt.data.preprocess import Preprocess
-from edgeopt.data.source import DataSpec, Picture, SampleSource
+from edgeopt.data.resizing import SAMPLING
+from edgeopt.data.source import DataSpec, Draft, Picture, SampleSource
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
 
@@ -210,8 +210,10 @@ class Dataset(Sequence[Sample]):
             raise self._unfit(index, number, "it is not an image, unlike the first sample")
         if picture.values.dtype.kind == "f" and not np.isfinite(picture.white - picture.black):
             raise self._unfit(index, number, "it holds NaN or infinity")
+        if isinstance(picture, Draft) and host.resize in SAMPLING:
+            picture = picture.whole()
         try:
-            return steps.to_pixels(picture, layout, host)
+            return steps.Fitting.of(host, layout).fit(picture)[0]
         except DataError as error:
             raise self._unfit(index, number, str(error)) from error
 
@@ -220,19 +222,10 @@ class Dataset(Sequence[Sample]):
         if isinstance(values, Picture):
             raise self._unfit(index, number, "it holds pixels, unlike the first sample")
         layout = Layout.of(shape)
-        values = layout.reordered(values) if layout else values
-        own, wanted = squeezed(values.shape), squeezed(shape)
-        if own != wanted and not (len(wanted) <= 1 and values.size == math.prod(shape)):
-            raise self._unfit(
-                index,
-                number,
-                f"it has shape {values.shape}, and the model takes {shape}. Float arrays are "
-                "model input as they stand; only uint8 images are resized",
-            )
-        floats: Array = values.astype(np.float32).reshape(shape)
-        if not np.isfinite(floats).all():
-            raise self._unfit(index, number, "it holds NaN or infinity")
-        return floats
+        try:
+            return as_numbers(layout.reordered(values) if layout else values, shape)
+        except DataError as error:
+            raise self._unfit(index, number, str(error)) from error
 
     def _unfit(self, index: int, number: int, reason: str) -> DataError:
         return DataError(f"Cannot use {self.source.inputs[number].name(index)}: {reason}.")

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
-from edgeopt.data.integrity import image_looks_whole, largest_level, volume_looks_whole
+from edgeopt.data.images import FORMATS, draft_side, in_own_range, open_image, picture_of
+from edgeopt.data.integrity import image_looks_whole, volume_looks_whole
 from edgeopt.data.layout import IMAGE_CHANNELS, Layout, squeezed
-from edgeopt.data.source import Column, Picture, Spool
+from edgeopt.data.source import Column, Draft, Picture, Spool
 from edgeopt.errors import DataError, EdgeoptError
 from edgeopt.ir.node import Array, Shape
 from edgeopt.text import listed
@@ -25,9 +26,6 @@ IMAGE_SUFFIXES = (
 )
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
 SUFFIXES = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES, ".npy")
-# Named so that a file under a false suffix never reaches a plugin that runs another program.
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-DRAFT_MARGIN = 4  # a JPEG decoded at this multiple of the final size resizes to nearly the same
 LARGEST_VOLUME = 2**31  # voxels
 _PNG_TAIL = 2**17  # bytes, which hold any metadata that follows the pixels
 _PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
@@ -101,8 +99,7 @@ class Files:
                 return as_stored(np.load(path), layout)
             if is_volume(path):
                 return self._slice(path, offset)
-            side = DRAFT_MARGIN * max(layout.height, layout.width)
-            return picture_of(_decoded(path, (side, side)), layout.channels)
+        return _image(path, layout.channels, draft_side(layout.height, layout.width))
 
     def _mask(self, index: int) -> Array:
         """A mask's stored values; one in colour or with alpha has named fields."""
@@ -112,7 +109,7 @@ class Files:
                 return np.asarray(np.load(path))
             if is_volume(path):
                 return self._slice(path, offset).values
-            image = _decoded(path)
+            image = open_image(path)
             if image.mode not in ("P", "LA", "RGB", "RGBA", "CMYK"):
                 return np.asarray(image.convert("L") if image.mode == "1" else image)
             planes = np.asarray(image.convert("RGBA"))
@@ -130,7 +127,8 @@ class Files:
                 first = len(spool)
                 for z in range(voxels.shape[2]):
                     spool.append(voxels[:, :, z])
-                self._unpacked[path] = (first, *_own_range(voxels))
+                whole = in_own_range(voxels)
+                self._unpacked[path] = first, whole.black, whole.white
             first, black, white = self._unpacked[path]
         return Picture(spool[first + offset], black, white)
 
@@ -165,16 +163,12 @@ def _ends_with_metadata(path: str) -> bool:
     return any(mark in tail for mark in _PNG_METADATA)
 
 
-def picture_of(image: Image.Image, channels: int) -> Picture:
-    if image.mode.startswith("I;16") or _is_deep_pgm(image):  # converting would clip it at 255
-        return Picture(np.asarray(image).astype(np.uint16)[..., None], 0, 65535)
-    if image.mode in ("I", "F"):
-        values = np.asarray(image)[..., None]
-        return Picture(values, *_own_range(values))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
-    return Picture(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))))
+def _image(path: str, channels: int, draft: int | None = None) -> Picture:
+    with reading(path):
+        picture = picture_of(image := open_image(path, draft), channels)
+    if "size" in image.info:
+        return Draft(picture.values, whole=lambda: _image(path, channels))
+    return picture
 
 
 def as_stored(array: Array, layout: Layout | None) -> Picture | Array:
@@ -208,33 +202,7 @@ def _try_reading(path: str) -> None:
         if not volume_looks_whole(path, volume := _volume(path)):
             np.asanyarray(volume.dataobj)
     elif not image_looks_whole(path):
-        _decoded(path, (1, 1))
-
-
-def _decoded(path: str, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """Upright, with its stored values. A JPEG is decoded no larger than is asked for."""
-    with Image.open(path, formats=FORMATS) as image:
-        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-            raise DataError(
-                f"{path} holds several pages. Save each as a file, or the stack as NIfTI."
-            )
-        if _is_deep_pgm(image):  # Pillow stretches its levels to 16 bits
-            step = largest_level(image) / 65535
-            return Image.fromarray(np.rint(np.asarray(image) * step).astype(np.uint16))
-        image.draft(None, at_least)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return image
-
-
-def _is_deep_pgm(image: Image.Image) -> bool:
-    return image.format == "PPM" and image.mode == "I"
-
-
-def _own_range(values: Array) -> tuple[float, float]:
-    if values.dtype == np.uint8:
-        return 0, 255
-    return float(values.min()), float(values.max())
+        open_image(path, 1)
 
 
 def _volume(path: str) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 from PIL.TiffImagePlugin import STRIPBYTECOUNTS, STRIPOFFSETS, TILEBYTECOUNTS, TILEOFFSETS
 
+from edgeopt.data.images import largest_level
+
 _ENDINGS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82", b"GIF": b"\x00;"}
 
 
@@ -38,14 +40,6 @@ def volume_looks_whole(path: str, volume: Any) -> bool:
         size = file.seek(-4, os.SEEK_END) + 4
         unpacked = int.from_bytes(file.read(), "little")  # gzip ends with it, to 32 bits
     return bool(unpacked == length % 2**32 if path.lower().endswith(".gz") else size >= length)
-
-
-def largest_level(image: Any) -> int:
-    """Of a PGM or PPM file that is not yet decoded. Pillow tells only its decoder."""
-    arguments = image.tile[0].args
-    if isinstance(arguments, tuple):
-        return int(arguments[-1])
-    return 65535 if image.mode == "I" else 255
 
 
 def _end_of_pixels(image: Any) -> int:

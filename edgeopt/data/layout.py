@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgeopt.errors import DataError
 from edgeopt.ir.node import Array, Shape
 
 IMAGE_CHANNELS = (1, 3, 4)
@@ -107,9 +108,50 @@ class ClipLayout:
         count, height, width, channels = self.frames
         return count * height, width, channels
 
+    def to_tall(self, clip: Array) -> Array:
+        """Frame below frame, from the original's order of axes or from channels last."""
+        if squeezed(clip.shape) == squeezed(self.shape):
+            return clip.reshape(self.shape).transpose(self.order).reshape(self.tall)
+        if squeezed(clip.shape) == squeezed(self.frames):
+            return clip.reshape(self.tall)
+        raise DataError(
+            f"it has shape {clip.shape}, and the model takes {self.frames[0]} frames at once, as "
+            f"{self.shape}"
+        )
+
 
 def first_image(shapes: tuple[Shape, ...]) -> Layout | None:
     return next(filter(None, map(Layout.of, shapes)), None)
+
+
+def holds_several(array: Array, shape: Shape, layout: Layout | None) -> bool:
+    """Whether the first axis counts samples of this shape. Images may have any size."""
+    if array.shape == shape or array.ndim == 0:
+        return False
+    if squeezed(array.shape[1:]) == squeezed(shape):
+        return True
+    if squeezed(array.shape) == squeezed(shape):
+        return False
+    if layout is None or layout.shape != shape:
+        return array.ndim > len(shape)
+    if array.ndim == 3:  # one colour image, or several grey ones
+        is_planes = len(array) == layout.channels > 1
+        return array.shape[2] not in IMAGE_CHANNELS and not is_planes
+    return array.ndim > 3
+
+
+def as_numbers(values: Array, shape: Shape) -> Array:
+    """An array that is model input as it stands."""
+    is_flat = len(squeezed(shape)) <= 1 and values.size == np.prod(shape)
+    if squeezed(values.shape) != squeezed(shape) and not is_flat:
+        raise DataError(
+            f"it has shape {values.shape}, and the model takes {shape}. Float arrays are "
+            "model input as they stand; only uint8 images are resized"
+        )
+    floats: Array = values.astype(np.float32).reshape(shape)
+    if not np.isfinite(floats).all():
+        raise DataError("it holds NaN or infinity")
+    return floats
 
 
 def squeezed(shape: Shape) -> Shape:

@@ -6,6 +6,8 @@ import math
 
 import numpy as np
 
+from edgeopt.data.placement import Region
+from edgeopt.data.resizing import like
 from edgeopt.ir.node import Array
 
 TARGET_MEAN = 90
@@ -15,15 +17,18 @@ SMALLEST_BOX = 0.05  # of the corner that it sits in
 MOST_GAMMA_ROUNDS = 20  # an image that is mostly pure black never reaches the target
 
 
-def enhance(pixels: Array) -> Array:
+def enhance(pixels: Array) -> tuple[Array, Region]:
+    """MAPGI, with the part of the picture that it keeps."""
     masked = without_green_box(pixels)
-    cropped = masked[content(masked)]
-    before = luminance(cropped)
+    rows, columns = content(masked)
+    kept = masked[rows, columns]
+    before = luminance(kept)
     after = low_passed(gamma_corrected(before))
     # Adding the same amount to red, green and blue changes Y and leaves U and V.
-    enhanced = cropped.astype(np.float32)
+    enhanced = kept.astype(np.float32)
     enhanced[..., :3] += (after - before)[..., None]
-    return like(pixels, enhanced)
+    start = rows.start or 0, columns.start or 0
+    return like(pixels, enhanced), Region(pixels.shape[:2], start, kept.shape[:2])
 
 
 def without_green_box(pixels: Array) -> Array:
@@ -70,12 +75,6 @@ def luminance(pixels: Array) -> Array:
         return pixels[..., 0].astype(np.float32)
     light: Array = pixels[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32)
     return light.clip(0, 255)
-
-
-def like(pixels: Array, values: Array) -> Array:
-    """The values as pixels of the same type."""
-    rounded = values.round() if pixels.dtype == np.uint8 else values
-    return rounded.clip(0, 255).astype(pixels.dtype)
 
 
 def _span(kept: Array) -> slice:

@@ -11,6 +11,7 @@ import numpy as np
 from edgeopt.data import steps
 from edgeopt.data.layout import Layout, first_image
 from edgeopt.data.preprocess import Preprocess
+from edgeopt.data.resizing import nearest
 from edgeopt.data.source import Column, DataSpec, Picture, SampleSource, spread
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array
@@ -80,7 +81,7 @@ def _framed(mask: Array, inputs: Iterable[object], host: Preprocess, spec: DataS
     if image and steps.REFRAMING & {*host.steps} and (picture := next(pictures, None)):
         return steps.reframed(mask, picture, image, host, spec.map or image)
     size = spec.map or image
-    return steps.resized(mask, size.height, size.width, "nearest") if size else mask
+    return nearest(mask, (size.height, size.width)) if size else mask
 
 
 def _codes(mask: Array, by_colour: bool, layout: Layout | None, name: str) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +20,8 @@ STEPS = {
     "squash": "resize the whole frame to the input's size, whatever its aspect ratio",
 }
 FITS = frozenset({"crop", "pad", "squash"})  # the ways to the input's aspect ratio
-FILTERS = ("bilinear", "nearest", "bicubic", "lanczos", "box")
+FILTERS = ("bilinear", "tensorflow", "nearest", "bicubic", "lanczos", "box")
+_FILTER_ALIASES = dict.fromkeys(["tf", "opencv", "cv2"], "tensorflow")
 
 _NUMBER = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d+)?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})")
@@ -49,6 +50,7 @@ class Preprocess:
     auto: bool = False  # the scaling was not given, and is still to be worked out
     fill: int = 0  # the pixel that `pad` adds
     top_left: bool = False  # `pad` leaves the picture in that corner, not in the centre
+    names_filter: bool = field(default=False, compare=False)  # or else the labels may choose one
 
     @staticmethod
     def parse(text: str) -> Preprocess:
@@ -63,7 +65,8 @@ class Preprocess:
             raise _unknown(f"{key}=")
         if len(scalings) > 1 or len(FITS & {*words}) > 1 or {"bgr", "rgb"} <= set(words):
             raise DataError(f"--preprocess {text!r} names choices that exclude each other.")
-        if settings.get("resize", "bilinear") not in FILTERS:
+        resize = settings.get("resize", "bilinear")
+        if (resize := _FILTER_ALIASES.get(resize, resize)) not in FILTERS:
             raise DataError(f"--preprocess resize= takes one of {', '.join(FILTERS)}.")
         if not (fill := settings.get("fill", "0")).isdecimal() or int(fill) > 255:
             raise DataError("--preprocess fill= takes one whole number from 0 to 255.")
@@ -80,9 +83,10 @@ class Preprocess:
             bgr="bgr" in words or (base.bgr and "rgb" not in words),
             steps=tuple(step for step in STEPS if step in words),
             window=_range(settings["window"]) if "window" in settings else None,
-            resize=settings.get("resize", "bilinear"),
+            resize=resize,
             fill=int(fill),
             top_left="top-left" in words,
+            names_filter="resize" in settings,
         )
 
     @staticmethod
@@ -116,6 +120,23 @@ class Preprocess:
         return replace(self, steps=steps, fill=other.fill, top_left=other.top_left)
 
     @property
+    def may_choose_filter(self) -> bool:
+        return self.resize == "bilinear" and not self.names_filter
+
+    @property
+    def host_words(self) -> list[str]:
+        """The host's steps, as the option has them."""
+        words = list(self.steps)
+        if "pad" in self.steps:
+            words += [f"fill={self.fill}"] * bool(self.fill) + ["top-left"] * self.top_left
+        if self.window:
+            words.insert(0, f"window={_text(self.window[:1])}..{_text(self.window[1:])}")
+        return words if self.resize == "bilinear" else [*words, f"resize={self.resize}"]
+
+    def resized_by(self, name: str) -> Preprocess:
+        return replace(self, resize=name, names_filter=True)
+
+    @property
     def host_steps(self) -> list[str]:
         """What the program on the device must do to a frame, beyond a bilinear resize."""
         fill = f"pixels of {self.fill}" if self.fill else "black"
@@ -123,7 +144,9 @@ class Preprocess:
         steps = [STEPS[step].format(fill=fill, place=place) for step in self.steps]
         if self.window:
             steps.insert(0, "map values {:g}..{:g} to 0..255, and clip".format(*self.window))
-        if self.resize != "bilinear":
+        if self.resize == "tensorflow":
+            steps.append("resize bilinearly without antialiasing, as TensorFlow and OpenCV do")
+        elif self.resize != "bilinear":
             steps.append(f"resize with the {self.resize} filter")
         return [*steps, "order the channels blue, green, red"] if self.bgr else steps
 
@@ -155,13 +178,7 @@ class Preprocess:
 
     def __str__(self) -> str:
         """Text that `parse` reads back."""
-        words = list(self.steps)
-        if "pad" in self.steps:
-            words += [f"fill={self.fill}"] * bool(self.fill) + ["top-left"] * self.top_left
-        if self.window:
-            words.insert(0, f"window={_text(self.window[:1])}..{_text(self.window[1:])}")
-        if self.resize != "bilinear":
-            words.append(f"resize={self.resize}")
+        words = self.host_words
         for name, preset in PRESETS.items():
             same = (preset.mean, preset.std) == (self.mean, self.std)
             if same and not self.auto:

@@ -33,6 +33,13 @@ class Picture:
     white: float = 255
 
 
+@dataclass(frozen=True, kw_only=True)
+class Draft(Picture):
+    """A large JPEG, decoded at a fraction of its size."""
+
+    whole: Callable[[], Picture]
+
+
 @dataclass(frozen=True)
 class Column:
     """One input or target of every sample. A plain array is a model input as it stands."""

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from edgeopt.data.arrays import Reader, as_array, from_readers, inputs_and_target, is_batch
-from edgeopt.data.files import picture_of
+from edgeopt.data.images import picture_of
 from edgeopt.data.source import DataSpec, SampleSource, Spool
 from edgeopt.errors import DataError
 from edgeopt.ir.node import Array, Shape

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeopt.data.dataset import Dataset
-from edgeopt.data.steps import resized, stretched
+from edgeopt.data.resizing import resizer
+from edgeopt.data.steps import stretched
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.progress import track
@@ -60,7 +61,7 @@ def _map(runner: Runner, data: Dataset, position: int, number: int, hidden: Arra
     to_grey = image.mean(axis=(0, 1)) - image
 
     def change(index: int) -> float:
-        cover = resized(hidden[index].astype(np.float32), layout.height, layout.width, "bilinear")
+        cover = resizer("bilinear")(hidden[index].astype(np.float32), image.shape[:2])
         covered = layout.to_tensor(image + cover * to_grey)
         outputs = runner(*sample[:number], covered, *sample[number + 1 :])
         pairs = zip(outputs, whole)

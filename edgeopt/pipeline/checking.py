@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from edgeopt.bundle.usage import Usage
 from edgeopt.data.dataset import Dataset
 from edgeopt.evaluation.fidelity import Fidelity, compare
 from edgeopt.evaluation.recording import Recording
@@ -68,10 +69,18 @@ class Check:
     def _recording(self) -> Recording:
         return Recording(self.original, self.data, self.options.metric)
 
+    def usage(self, file: Graph) -> Usage:
+        """A repaired file takes what it took before."""
+        is_repaired, folding = self.original.is_quantized, self.choice.folding
+        frames = self.data if is_repaired else folding.camera_bytes(self.data, file)
+        return Usage(frames, self._recording.task)
+
+    def written(self, file: Graph) -> bytes:
+        takes_pixels = bool(self.choice.folding.scales) and not self.original.is_quantized
+        return self.usage(file).written(file, takes_pixels)
+
     def _frames(self, file: Graph) -> Dataset:
-        if self.original.is_quantized:  # a repaired file takes what it took before
-            return carried_by(file, self.data)
-        return carried_by(file, self.choice.folding.camera_bytes(self.data, file))
+        return carried_by(file, self.usage(file).frames)
 
 
 def guarded(found: Fidelity, guard: Fidelity, how: str) -> Fidelity:

@@ -29,7 +29,8 @@ def conclude(state: State) -> State:
         gzip_bytes=len(gzip.compress(state.tflite, 6)) if is_packable else None,
     )
     state = state.reporting(*diagnostics.of_rewrite(state.report))
-    state = replace(state, check=None)  # it holds the original's answers to every sample
+    usage = state.check.usage(state.final) if state.check else state.usage
+    state = replace(state, usage=usage, check=None)  # that holds all the original's answers
     return state.reporting(next_step=advice.after_rewrite(state.report))
 
 

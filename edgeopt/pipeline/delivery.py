@@ -8,18 +8,21 @@ from pathlib import Path
 
 from edgeopt.analysis.prediction import with_compiler_figures
 from edgeopt.bundle.compiling import Product, compile_apart, compile_file
-from edgeopt.bundle.files import Moves, alone_in, write_files
+from edgeopt.bundle.files import Moves, alone_in, is_among, write_files
 from edgeopt.bundle.folder import PAGE, REPORT, describe, make_way
 from edgeopt.bundle.frigate import frigate_files
 from edgeopt.bundle.keras import keras_file
+from edgeopt.bundle.packing import board_files
 from edgeopt.diagnostic import Diagnostic
-from edgeopt.errors import ModelError
+from edgeopt.errors import EdgeoptError, ModelError
+from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.pipeline import handing
 from edgeopt.pipeline.retrying import best_of_retries, leaving_time
 from edgeopt.pipeline.state import State
+from edgeopt.pipeline.unjudged import usage_of
 from edgeopt.report import advice, diagnostics
 from edgeopt.report.document import to_json
-from edgeopt.report.records import Report
+from edgeopt.report.records import BOARD_LABELS, Report
 from edgeopt.targets.compiler import Invocation
 from edgeopt.targets.target import Files
 from edgeopt.text import listed
@@ -53,7 +56,11 @@ def name_files(delivery: Delivery) -> Delivery:
         except ModelError as error:  # the TFLite file and its report still stand
             message = f"No Keras model was written. {error}"
             report = report.telling(Diagnostic("no-keras-model", "warning", message))
+    if report.is_usable:
+        for_the_board, told = _for_the_board(delivery)
+        files, report = files | for_the_board, report.telling(*told)
     if report.is_usable and (labels := delivery.outcome.frigate_labels):
+        files.pop(BOARD_LABELS, None)
         files |= frigate_files(report, labels, _leaves_bgr_to_the_host(delivery.outcome))
     report = replace(report, files=[describe(role, *file) for role, file in files.items()])
     return replace(delivery, report=report, contents=dict(files.values()))
@@ -145,6 +152,22 @@ def _leaves_bgr_to_the_host(outcome: State) -> bool:
     """Only a file that came quantized can."""
     fed = outcome.samples.choice.images[0].preprocess if outcome.samples else None
     return bool(fed and fed.bgr and not outcome.config)
+
+
+def _for_the_board(delivery: Delivery) -> tuple[Files, list[Diagnostic]]:
+    outcome = delivery.outcome
+    try:
+        usage = outcome.usage or usage_of(read_tflite(outcome.tflite), outcome.options)
+        files, told = board_files(delivery.report, outcome.tflite, usage)
+    except EdgeoptError as error:  # a file that came quantized may hold an op that LiteRT lacks
+        return {}, [Diagnostic("no-script", "warning", f"No script was written to run it. {error}")]
+    if BOARD_LABELS in files and _is_an_input(delivery, files[BOARD_LABELS][0]):
+        del files[BOARD_LABELS]  # --labels named it
+    return files, told
+
+
+def _is_an_input(delivery: Delivery, name: str) -> bool:
+    return is_among(delivery.folder / name, delivery.inputs)
 
 
 def _for_keras(delivery: Delivery, stem: str) -> Files:

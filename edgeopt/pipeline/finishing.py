@@ -87,6 +87,8 @@ def quantize(state: State) -> State:
 def write(state: State) -> State:
     if state.tflite:
         return state
+    if state.check:
+        return replace(state, tflite=state.check.written(clipped(state.final)))
     graph = with_updated_metadata(clipped(state.final), takes_pixels=False)
     return replace(state, tflite=write_tflite(graph))
 

@@ -46,7 +46,7 @@ def framed(options: Options, graph: Graph) -> Options:
             f"Frigate will not {steps[0]}. With --for frigate, --preprocess gives only the scaling "
             "and the order of the channels."
         )
-    return replace(options, preprocess=own, task="detection")
+    return replace(options, preprocess=own.resized_by("bilinear"), task="detection")
 
 
 def name_classes(state: State) -> State:

@@ -12,8 +12,6 @@ from edgeopt.data.split import Splits, Turns
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.evaluation.verdict import BEST_FIRST
-from edgeopt.formats.tflite.metadata import with_updated_metadata
-from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
 from edgeopt.passes.quantize.methods import MethodRun, Quantizer, QuantJob, QuantRecord
@@ -131,7 +129,7 @@ class MethodFallback:
         self, name: str, config: QuantConfig, splits: Splits, check: Check | None = None
     ) -> Quantized:
         graph = config.quantized()
-        content = write_tflite(with_updated_metadata(graph, bool(self._folding.scales)))
+        content = self._check.written(graph)
         fidelity = (check or self._check).of(graph, content)
         self._tried = [replace(r, drop=fidelity.drop) if r.name == name else r for r in self._tried]
         self.files_checked += 1

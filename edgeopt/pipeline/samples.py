@@ -58,9 +58,11 @@ def open_for(graph: Graph, source: object, options: Options) -> Dataset:
     return at_rest(replace(data, task=options.task), graph)
 
 
-def choose_for(canonical: Graph, runnable: Graph, data: Dataset, options: Options) -> Choice:
+def choose_for(
+    canonical: Graph, runnable: Graph, data: Dataset, options: Options, written: Graph | None = None
+) -> Choice:
     decode = None if options.decode is None else load_decoder(options.decode)
-    choice = choose_preprocess(options.preprocess, canonical, runnable, data, decode)
+    choice = choose_preprocess(options.preprocess, canonical, runnable, data, decode, written)
     if choice.head:
         say(f"Head: {choice.head}.")
     say(f"Preprocessing: {choice.option or 'none'}. {choice.reason}")

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from edgeopt.analysis.partition import Partition
+from edgeopt.bundle.usage import Usage
 from edgeopt.diagnostic import Diagnostic
 from edgeopt.evaluation.detection.examples import Example
 from edgeopt.evaluation.saliency import Saliency
@@ -40,6 +41,7 @@ class State:
     check: Check | None = None  # the final one, which runs the original once for all files
     cut: Partition | None = None  # of the lowered graph, if it is in float
     config: QuantConfig | None = None  # if this run quantized it
+    usage: Usage | None = None  # how the check fed and read the file
     frigate_labels: tuple[str, ...] = ()  # with --for frigate
     tflite: bytes = field(default=b"", repr=False)
     saliency: Sequence[Saliency] = ()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -22,6 +23,7 @@ from edgeopt.preprocessing.folding import Folding, holds_preprocessing
 from edgeopt.preprocessing.inquiry import Conclusion, Inquiry
 from edgeopt.preprocessing.option import as_text, for_each_input
 from edgeopt.preprocessing.race import race
+from edgeopt.preprocessing.recorded import recorded_steps, with_steps_of
 
 _PROBED_SAMPLES = 64
 _BRIGHT_ENOUGH = 2**14  # of 16 bits; under it, the images may hold fewer
@@ -118,14 +120,17 @@ def choose_preprocess(
     runnable: Graph,
     data: Dataset,
     decode: Decode | None = None,
+    written: Graph | None = None,
 ) -> Choice:
     """What the option says, with any scaling that it leaves open worked out.
 
     `canonical` still has its BatchNorm statistics; `runnable` is the same model for LiteRT.
+    `written` is a file that was made of it, whose record of the host's steps is to be used.
     """
     names = {n: value.name for n, value in enumerate(canonical.inputs) if data.layouts[n]}
     by_name = for_each_input(option, list(names.values()))
-    asked = {number: by_name[name] for number, name in names.items()}
+    recorded = recorded_steps(written or runnable)
+    asked = {n: with_steps_of(by_name[name], recorded.get(n)) for n, name in names.items()}
     data = data if data.held_out.all() else data.subset(np.flatnonzero(~data.held_out))
     for number, each in asked.items():
         if each.auto and data.stored_as_pixels[number] and not preprocess_of_file(runnable, number):
@@ -172,11 +177,32 @@ def _for_pixels(
     data = _first_guess(asked, canonical, runnable, data)
     images = []
     for number, each in asked.items():
-        inquiry = Inquiry(canonical, runnable, data, number, each)
-        found = inquiry.work_out() if each.auto else _given(inquiry, each, "Given by --preprocess.")
+        inquiry, found = _with_its_filter(partial(Inquiry, canonical, runnable, data, number), each)
         data = inquiry.prepared(data, found.preprocess)
         images.append(_image(inquiry, found))
     return Choice(tuple(images))
+
+
+def _with_its_filter(
+    inquiry_into: Callable[[Preprocess], Inquiry], asked: Preprocess
+) -> tuple[Inquiry, Conclusion]:
+    """The wrong filter can hide the scaling too, so that is settled again under the right one."""
+
+    def settled(steps: Preprocess) -> tuple[Inquiry, Conclusion]:
+        inquiry = inquiry_into(steps)
+        given = "Given by --preprocess."
+        return inquiry, inquiry.work_out() if steps.auto else _given(inquiry, steps, given)
+
+    try:
+        inquiry, found = settled(asked)
+        if not (better := inquiry.better_filter([found.preprocess])):
+            return inquiry, found
+    except DataError:
+        inquiry = inquiry_into(asked)
+        if not (better := inquiry.better_filter(inquiry.usual)):
+            raise
+    inquiry, found = settled(asked.resized_by(better.preprocess.resize))
+    return inquiry, replace(found, reason=f"{found.reason} {better.reason}")
 
 
 def _image(inquiry: Inquiry, found: Conclusion) -> ImageInput:

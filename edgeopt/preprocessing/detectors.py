@@ -21,6 +21,7 @@ from edgeopt.evaluation.detection.numbering import (
 )
 from edgeopt.ir.graph import Graph
 from edgeopt.preprocessing.box_trial import BoxTrial, Entrant, Outcome
+from edgeopt.preprocessing.filters import rival_filters
 from edgeopt.preprocessing.inquiry import Conclusion, Inquiry
 from edgeopt.text import listed
 
@@ -101,9 +102,12 @@ class DetectorInquiry:
             self._refuse_if_unsettled(found)
         if not self._is_by_exporter(best):
             best = self._framing(self._order(best, is_usual), is_usual and bool(best.head.usual))
+        feeding = best.feeding if self._asked.auto else self._framed(self._asked, best.feeding)
+        resized = self._resized(feeding, best)
+        why = f" The {resized.resize} filter does clearly better." if resized != feeding else ""
         conclusion = Conclusion(
-            best.feeding if self._asked.auto else self._framed(self._asked, best.feeding),
-            self._reason(best),
+            resized,
+            self._reason(best) + why,
             self._assumption(),
             self._conflict(best.feeding),
         )
@@ -186,6 +190,12 @@ class DetectorInquiry:
         if not best.head.usual:
             self._doubts += [each for each in rivals if each != best.feeding][:1]
         return best
+
+    def _resized(self, feeding: Preprocess, best: Entrant) -> Preprocess:
+        if not self._trial.by_labels or self._is_by_exporter(best):
+            return feeding
+        rivals = rival_filters(feeding, self._data, self._inquiry.number)
+        return self._among(Entrant(feeding, best.head), rivals, is_usual=True).feeding
 
     def _among(self, best: Entrant, rivals: list[Preprocess], is_usual: bool) -> Entrant:
         """Without labels, only a clear lead counts."""

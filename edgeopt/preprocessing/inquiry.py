@@ -14,6 +14,7 @@ from edgeopt.formats.tflite.metadata import stated_normalization
 from edgeopt.ir.graph import Graph
 from edgeopt.preprocessing import evidence
 from edgeopt.preprocessing.evidence import Statistics
+from edgeopt.preprocessing.filters import rival_filters
 from edgeopt.preprocessing.folding import holds_preprocessing
 from edgeopt.preprocessing.neighbours import neighbours, objection
 from edgeopt.preprocessing.question import choices
@@ -95,6 +96,19 @@ class Inquiry:
             return None
         is_clear = self._distance(own) > CLEAR_RATIO * self._distance(match.preprocess)
         return match if is_clear else None
+
+    def better_filter(self, scalings: list[Preprocess]) -> Conclusion | None:
+        """Another way to resize, if with it one of these scalings clearly beats them all."""
+        filters = [each.resize for each in rival_filters(scalings[0], self._data, self.number)]
+        rivals = [each.resized_by(name) for name in filters for each in scalings]
+        if not rivals:
+            return None
+        favourite = None if scalings[1:] else scalings[0]
+        result = race(self._runnable, self._data, self.prepared, [*scalings, *rivals], favourite)
+        best = next(iter(result.left), None)
+        if not best or best in scalings or not all(result.is_clear(best, s) for s in scalings):
+            return None
+        return Conclusion(best, f"The {best.resize} filter gives the best {result.scores}.")
 
     def prepared(self, data: Dataset, scaling: Preprocess) -> Dataset:
         return data.with_preprocess({self.number: scaling})

@@ -100,6 +100,11 @@ class Race(Generic[T]):
         own = self.trials[favourite]
         return any(self.trials[each].beats(own, _LEANING_T) for each in self.left)
 
+    def is_clear(self, winner: T, loser: T) -> bool:
+        """In its loss, and in points too."""
+        ours, theirs = self.trials[winner], self.trials[loser]
+        return ours.beats(theirs) and ours.points_over(theirs) >= _CLEAR_LEAD
+
     def more_accurate_than(self, favourite: T) -> T | None:
         """The rival that gains most, if it gains enough to be worth a question."""
         gains = {

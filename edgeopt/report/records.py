@@ -28,6 +28,14 @@ WITHHELD: dict[Verdict, str] = {"unverified": "unverified", "missed": "rejected"
 # The roles of the files that --for frigate adds, and where in its container they go.
 FRIGATE_LABELS, FRIGATE_CONFIGURATION = "frigate labels", "frigate configuration"
 FRIGATE_FOLDER = "/config/model_cache"
+# The roles of the files for a board, and what follows the stem in their names.
+BOARD_SCRIPT, BOARD_CHECK, BOARD_LABELS, BOARD_DECODER = "script", "check", "labels", "decoder"
+BOARD_ENDINGS = {
+    BOARD_SCRIPT: "_run.py",
+    BOARD_CHECK: "_check.npz",
+    BOARD_LABELS: "_labels.txt",
+    BOARD_DECODER: "_decoder.py",
+}
 
 
 def mark_of(form: str, verdict: Verdict, is_refused: bool) -> str | None:

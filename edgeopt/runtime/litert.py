@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert import interpreter
 
 from edgeopt.errors import ModelError
 from edgeopt.formats.tflite.reader import read_tflite
@@ -20,6 +19,7 @@ from edgeopt.frameworks import without_log_lines
 from edgeopt.ir.graph import Graph, Source
 from edgeopt.ir.node import Array
 from edgeopt.runtime.scales import require_usable_scales, suits_fast_kernels
+from edgeopt.runtime.session import Session
 
 T = TypeVar("T")
 Sample = Sequence[Array]
@@ -27,8 +27,6 @@ Sample = Sequence[Array]
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4, 16)
 
 _AHEAD = 4 * CORES  # results under way: enough that no core waits
-# Pixels scaled to -1..1 lie exactly between two steps. Rounding ties down gives each its own byte.
-_JUST_UNDER_HALF = 0.499
 
 
 class Runner:
@@ -37,18 +35,21 @@ class Runner:
     def __init__(self, model: Graph | bytes, raw: bool = False) -> None:
         graph = read_tflite(model) if isinstance(model, bytes) else model
         require_usable_scales(graph)
-        self._raw, self._fast = raw, suits_fast_kernels(graph)
+        self._raw, self._fast, self._count = raw, suits_fast_kernels(graph), len(graph.inputs)
         self._content = model if isinstance(model, bytes) else serialize(_bare(model))
-        self._idle: SimpleQueue[_Session] = SimpleQueue()
-        self._idle.put(_Session(self._content, self._raw, self._fast))
+        self._idle: SimpleQueue[Session] = SimpleQueue()
+        self._idle.put(_session(self._content, self._raw, self._fast))
 
     def __call__(self, *inputs: Array) -> list[Array]:
+        if len(inputs) != self._count:
+            raise ValueError(f"the model takes {self._count} inputs, not {len(inputs)}")
         try:
             session = self._idle.get_nowait()
         except Empty:
-            session = _Session(self._content, self._raw, self._fast)
+            session = _session(self._content, self._raw, self._fast)
         try:
-            return session.run(inputs)
+            with _as_model_error():
+                return session.run(inputs)
         finally:
             self._idle.put(session)
 
@@ -74,50 +75,12 @@ def _bare(graph: Graph) -> Graph:
     return Graph(graph.nodes, graph.inputs, graph.outputs, Source(subgraphs=graph.source.subgraphs))
 
 
-class _Session:
-    """One interpreter, for one thread at a time."""
-
-    def __init__(self, content: bytes, raw: bool, fast: bool) -> None:
-        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        with _as_model_error(), without_log_lines():
-            try:
-                self.interpreter = _interpreter(content, OpResolverType.AUTO if fast else plain)
-            except RuntimeError:  # the fast kernels refuse some old files that the plain ones run
-                self.interpreter = _interpreter(content, plain)
-        self.inputs = self.interpreter.get_input_details()
-        self.outputs = self.interpreter.get_output_details()
-        for detail in self.outputs if raw else ():
-            detail["quantization"] = (0, 0)
-
-    def run(self, inputs: Sample) -> list[Array]:
-        for detail, array in zip(self.inputs, inputs, strict=True):
-            self.interpreter.set_tensor(detail["index"], _encode(array, detail))
-        with _as_model_error():
-            self.interpreter.reset_all_variables()
-            self.interpreter.invoke()
-        return [_decode(self.interpreter.get_tensor(out["index"]), out) for out in self.outputs]
-
-
-def _interpreter(content: bytes, kernels: Any) -> Any:
-    interpreter = Interpreter(
-        model_content=content, num_threads=1, experimental_op_resolver_type=kernels
-    )
-    interpreter.allocate_tensors()
-    return interpreter
-
-
-def _encode(array: Array, detail: dict[str, Any]) -> Array:
-    scale, zero_point = detail["quantization"]
-    if scale and array.dtype.kind == "f":
-        limits = np.iinfo(detail["dtype"])
-        steps = np.floor(array / np.float32(scale) + np.float32(zero_point + _JUST_UNDER_HALF))
-        array = np.clip(steps, limits.min, limits.max)
-    return np.asarray(array, detail["dtype"]).reshape(detail["shape"])
-
-
-def _decode(array: Array, detail: dict[str, Any]) -> Array:
-    scale, zero_point = detail["quantization"]
-    return (array.astype(np.float32) - zero_point) * np.float32(scale) if scale else array
+def _session(content: bytes, raw: bool, fast: bool) -> Session:
+    with _as_model_error(), without_log_lines():
+        session = Session(interpreter, fast, model_content=content, num_threads=1)
+    for detail in session.outputs if raw else ():
+        detail["quantization"] = (0, 0)
+    return session
 
 
 @contextmanager

@@ -94,6 +94,14 @@ class HandOver:
     for_unknown: Remedy | None = None
 
 
+@dataclass(frozen=True)
+class Delegate:
+    """How a TFLite interpreter on a board reaches the device."""
+
+    libraries: Mapping[str, str]  # by sys.platform
+    remedies: tuple[str, ...]  # for a person, if it does not compute what the CPU did
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -120,6 +128,7 @@ class Target:
     operations_per_second: float | None = None  # at its peak; a multiply-add counts as two
 
     compiler: Compiler | None = field(default=None, repr=False)
+    delegate: Delegate | None = field(default=None, repr=False)
     hand_over: HandOver | None = field(default=None, repr=False)
 
     @property

@@ -148,7 +148,7 @@ def endoscopy(rng):
 
 
 def test_mapgi_masks_the_box_crops_borders_and_levels_brightness(endoscopy):
-    enhanced = mapgi.enhance(endoscopy)
+    enhanced, _ = mapgi.enhance(endoscopy)
     assert enhanced.shape == (100, 130, 3)
     assert not enhanced[72:, :33].any()
     assert mapgi.luminance(enhanced).mean() == pytest.approx(90, abs=1.1)

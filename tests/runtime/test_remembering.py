@@ -11,8 +11,8 @@ def times(factor):
 
 
 def test_only_the_same_graph_on_the_same_numbers_is_spared_a_run(monkeypatch):
-    runs, run = [], litert._Session.run
-    monkeypatch.setattr(litert._Session, "run", lambda *given: runs.append(1) or run(*given))
+    runs, run = [], litert.Session.run
+    monkeypatch.setattr(litert.Session, "run", lambda *given: runs.append(1) or run(*given))
     graph, x = times(2), np.ones((1, 4), np.float32)
     RememberingRunner(graph, keeps=True)(x)[0][:] = 0  # its callers may change what they get
 

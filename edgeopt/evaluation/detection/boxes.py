@@ -58,10 +58,12 @@ def survivors(rows: Array, overlap: float) -> Array:
         block = block[~(class_overlaps(rows[kept], rows[block]) > overlap).any(axis=0)]
         beats = np.triu(class_overlaps(rows[block], rows[block]) > overlap, 1)
         alive: Any = np.ones(len(block), bool)
+        before = None
         # Cluster-NMS: each round settles at least one more box, and it ends as a greedy loop does.
-        while not np.array_equal(alive, now := ~beats[alive].any(axis=0)):
-            alive = now
-        if len(kept := np.concatenate([kept, block[alive]])) >= MOST_BOXES:
+        while before is None or (alive != before).any():
+            before, alive = alive, ~beats[alive].any(axis=0)
+        kept = np.concatenate([kept, block[alive]])
+        if len(kept) >= MOST_BOXES:
             break
     return kept[:MOST_BOXES]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from edgeopt.data.preprocess import Preprocess
-from edgeopt.evaluation.detection.boxes import SCORE, from_centres, survivors
+from edgeopt.evaluation.detection.boxes import CLASS, SCORE, from_centres, survivors
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Shape
 
@@ -111,9 +111,14 @@ class BoxHead(ABC):
     def candidates(self, outputs: Sequence[Array]) -> Array:
         """One image's boxes before suppression, best first."""
 
-    def detections(self, outputs: Sequence[Array], least: float = 0.0) -> Array:
+    def scoring(self, outputs: Sequence[Array], least: float = 0.0) -> Array:
+        """The candidates from this score on, that are of one of its classes."""
         rows = self.candidates(outputs)
-        rows = rows[rows[:, SCORE] >= least]
+        is_known = (rows[:, CLASS] >= 0) & (rows[:, CLASS] < self.classes)
+        return np.asarray(rows[is_known & (rows[:, SCORE] >= least)])
+
+    def detections(self, outputs: Sequence[Array], least: float = 0.0) -> Array:
+        rows = self.scoring(outputs, least)
         return np.asarray(rows[self.survivors(rows)])
 
     def survivors(self, rows: Array) -> Array:
@@ -185,7 +190,7 @@ def cells(size: Size) -> Array:
     return np.indices(size[::-1], np.float32).reshape(2, -1)[::-1].T
 
 
-@cache
+@lru_cache(maxsize=64)
 def grid(frame: Size, strides: tuple[int, ...]) -> tuple[Array, Array]:
     """The cells of a map for each stride, and their sizes as shares of the frame."""
     maps = [cells((-(-frame[0] // stride), -(-frame[1] // stride))) for stride in strides]

@@ -61,8 +61,7 @@ class Detection(Judged):
 
     def rows(self, outputs: list[Array]) -> Array:
         """The best candidates, and those of the others that suppression keeps."""
-        rows = self.head.candidates(outputs)
-        rows = rows[(rows[:, CLASS] >= 0) & (rows[:, CLASS] < self.head.classes)]
+        rows = self.head.scoring(outputs)
         survives = np.zeros(len(rows), bool)
         survives[self.head.survivors(rows)] = True
         rows[:, :4] = rows[:, :4].clip(0, 1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from edgeopt.formats.properties import described, properties_in
 from edgeopt.ir.graph import Graph, Source
-from edgeopt.text import on_one_line
+from edgeopt.text import as_lines, on_one_line
 
 _CLASSES = "edgeopt_classes"  # a line for each
 _PROPERTIES = "edgeopt_properties"  # JSON
@@ -22,7 +22,7 @@ _LABEL_FILE = r"(?i)(label|class|dict).*\.txt$"
 def metadata_with_description(source: Source) -> dict[str, bytes]:
     metadata = dict(source.metadata)
     if source.classes:
-        metadata[_CLASSES] = "".join(f"{name}\n" for name in source.classes).encode()
+        metadata[_CLASSES] = as_lines(source.classes)
     if stored := {key: source.properties[key] for key in _STORED if key in source.properties}:
         metadata[_PROPERTIES] = json.dumps(stored).encode()
     return metadata

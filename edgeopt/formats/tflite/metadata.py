@@ -29,7 +29,7 @@ _PROCESS_UNITS, _STATS = 4, 5
 _OPTIONS_TYPE, _OPTIONS = 0, 1
 _MEAN, _STD = 0, 1
 _MAX, _MIN = 0, 1
-_NORMALIZATION = 1  # among the kinds of options
+NORMALIZATION = 1  # among the kinds of options
 
 
 def stated_normalization(graph: Graph) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
@@ -97,7 +97,7 @@ def _tensors(content: bytearray, field: int) -> list[Fields]:
 def _normalizations(tensor: Fields) -> Iterator[tuple[Array, Array]]:
     for unit in tensor.children(_PROCESS_UNITS):
         kind = unit.number(_OPTIONS_TYPE, Uint8Flags)
-        if kind == _NORMALIZATION and (options := unit.child(_OPTIONS)):
+        if kind == NORMALIZATION and (options := unit.child(_OPTIONS)):
             mean, std = options.floats(_MEAN), options.floats(_STD)
             if mean.size and std.size:
                 yield mean, std

@@ -5,6 +5,7 @@ from edgeopt.targets.edgetpu import limits, rejections, sizes, unseen
 from edgeopt.targets.edgetpu.capacity import capacity
 from edgeopt.targets.edgetpu.chip import LANES, WORD
 from edgeopt.targets.edgetpu.compiler import COMPILER
+from edgeopt.targets.edgetpu.delegate import DELEGATE
 from edgeopt.targets.edgetpu.ops import MAPPED
 from edgeopt.targets.edgetpu.storage import regrouped, stored
 from edgeopt.targets.edgetpu.timing import TIMING
@@ -67,4 +68,5 @@ EDGETPU = Target(
     cache=Cache(stored, capacity, regrouped),
     timing=TIMING,
     compiler=COMPILER,
+    delegate=DELEGATE,
 )

@@ -6,7 +6,7 @@ import runpy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +47,18 @@ class Custom(BoxHead):
         return str(self.format)
 
 
+@dataclass(frozen=True)
+class FileDecoder:
+    """One that can go to a board."""
+
+    function: Decode
+    name: str
+    source: bytes  # of its file
+
+    def __call__(self, outputs: list[Array]) -> Any:
+        return self.function(outputs)
+
+
 def load_decoder(named: str | Decode) -> Decode:
     """The function that FILE.py:FUNCTION names. The file is run."""
     if callable(named):
@@ -60,7 +72,7 @@ def load_decoder(named: str | Decode) -> Decode:
         raise EdgeoptError(f"--decode cannot run {file}: {error!r}") from error
     if not callable(found):
         raise EdgeoptError(f"--decode: {file} has no function named {function}.")
-    return found  # type: ignore[no-any-return]
+    return FileDecoder(found, function, Path(file).expanduser().read_bytes())
 
 
 def _decoded(decode: Decode, outputs: Sequence[Array]) -> tuple[Array, Array]:

@@ -53,7 +53,8 @@ class Frigate(BoxHead):
     def candidates(self, outputs: Sequence[Array]) -> Array:
         """A row has only its best class."""
         bins, logits = outputs[self.bins][0], outputs[1 - self.bins][0]
-        alive = np.flatnonzero((best := logits.max(axis=1)) > _FAINTEST)
+        best = logits.max(axis=1)
+        alive = np.flatnonzero(best > _FAINTEST)
         corners = corners_of(bins[alive], *(each[alive] for each in grid(self.frame, STRIDES)))
         return best_first(corners, logits[alive].argmax(axis=1), logistic(best[alive]))
 
