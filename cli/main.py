@@ -23,7 +23,7 @@ from .evaluate import evaluate
 from .install_compiler import install_compiler
 from .output import prepare_streams, show_error_as_json
 from .passes import passes
-from .rewrite import rewrite
+from .rewrite import TYPED, rewrite
 
 _INTERRUPTED = 128 + signal.SIGINT
 _AS_JSON = "edgeopt.json"
@@ -39,7 +39,7 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # A usage error can come before the flag is parsed.
-        ctx.meta[_AS_JSON] = "--json" in args
+        ctx.meta[_AS_JSON], ctx.meta[TYPED] = "--json" in args, ["edgeopt", *args]
         with _reporting_errors(ctx):
             return super().parse_args(ctx, args)
 

@@ -15,6 +15,8 @@ from .output import Outcome, reporting
 if TYPE_CHECKING:
     from edgeopt import Rewrite
 
+TYPED = "edgeopt.typed"  # in the context: the words of the whole command
+
 
 def _words(context: click.Context, flag: click.Parameter, text: str | None) -> list[str]:
     try:
@@ -141,6 +143,7 @@ def rewrite(
     program = None if no_compile else find_compiler(compiler, keywords["target"])
     prepare_folder(output)
     result = rewriting.rewrite(model, **keywords)
+    result.record.command = shlex.join(click.get_current_context().meta[TYPED])
     result.save(
         output,
         keras=keras,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -160,13 +161,23 @@ def _origin_of(model: Any, loading: Loading) -> Origin:
     if isinstance(model, Result):
         return replace(model.origin, arguments=()) if any(loading.values()) else model.origin
     inputs = tuple(paths_among(model, loading.get("weights"), loading.get("custom_objects")))
+    if isinstance(model, bytes):
+        return Origin(ModelFile(None, len(model), hashlib.sha256(model).hexdigest()), inputs)
     if not isinstance(model, str | os.PathLike):
-        return Origin(ModelFile(None, len(model) if isinstance(model, bytes) else None), inputs)
+        return Origin(ModelFile(), inputs)
     path = os.fspath(model)
-    file = ModelFile(path, Path(path).stat().st_size if Path(path).is_file() else None)
+    file = _model_file(path)
     if isinstance(loading.get("custom_objects"), Mapping):
         return Origin(file, inputs)
     return Origin(file, inputs, (f"./{path}" if path.startswith("-") else path, *_flags(loading)))
+
+
+def _model_file(path: str) -> ModelFile:
+    if not Path(path).is_file():
+        return ModelFile(path)
+    with Path(path).open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    return ModelFile(path, Path(path).stat().st_size, checksum)
 
 
 def _flags(loading: Loading) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from edgeopt import progress
+from edgeopt.api.repeating import command_for, path_of
 from edgeopt.api.result import Loading, Origin, Result, load, paths_among
 from edgeopt.bundle.compiling import find_compiler
 from edgeopt.bundle.files import StrPath, safe_stem
@@ -22,7 +23,7 @@ from edgeopt.pipeline import rewrite as pipeline
 from edgeopt.pipeline.delivery import Delivery, deliver
 from edgeopt.pipeline.state import State
 from edgeopt.report.document import plain
-from edgeopt.report.records import Report, Verdict
+from edgeopt.report.records import DataPaths, Report, Verdict
 from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
 _OPTIONS = {field.name for field in fields(Options)}
@@ -132,6 +133,10 @@ def rewrite(
     options = Options(data=data, **{key: given.pop(key) for key in _OPTIONS & given.keys()})
     with progress.shown() if verbose else nullcontext():
         loaded = load(model, **given)
-        outcome = pipeline.run(loaded.graph, options).reporting(source=loaded.origin.file)
+        outcome = pipeline.run(loaded.graph, options).reporting(
+            source=loaded.origin.file,
+            data=DataPaths(path_of(data), path_of(options.eval_data)),
+            command=command_for(loaded.origin.arguments, options),
+        )
     inputs = (*loaded.origin.inputs, *paths_among(data, options.eval_data, options.labels))
     return Rewrite(outcome, replace(loaded.origin, inputs=inputs))

@@ -45,6 +45,9 @@ class Excerpt:
             return self._spelled(value, depth, taken)
 
     def _spelled(self, value: Any, depth: int, taken: int) -> str:
+        if inspect.ismethod(value):
+            self._methods.add(value.__name__)
+            return f"{self.spell(value.__self__, depth, taken)}.{value.__name__}"
         start, items, end = self._parts(value)
         comma = "," if isinstance(value, tuple) and len(items) == 1 else ""
         flat = (label + self.spell(item, taken=-sys.maxsize) for label, item in items)
@@ -76,9 +79,6 @@ class Excerpt:
         if isinstance(value, partial):
             self._imports.setdefault("functools", set()).add("partial")
             return "partial(", [("", value.func), *_labelled(value.keywords)], ")"
-        if inspect.ismethod(value):
-            self._methods.add(value.__name__)
-            return "", [("", value.__self__)], f".{value.__name__}"
         if dataclasses.is_dataclass(value):
             given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
             defaults = {f.name: f.default for f in dataclasses.fields(value)}

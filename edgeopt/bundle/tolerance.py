@@ -17,12 +17,13 @@ import numpy as np
 from edgeopt.bundle.board.check import excess
 from edgeopt.bundle.probes import channel_axis
 from edgeopt.ir.graph import Graph
-from edgeopt.ir.node import Array, Value
+from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.runtime.litert import Runner
 
 _VARIANTS = 6
 _SHIFT = 0.1  # of a step: the furthest that a channel's rounding is moved
+_MEANS_SHIFT = 0.75  # and a mean's, which some kernels round twice
 _MARGIN = 1.5  # times the worst variant. benchmarks/board.py shows what passes and what fails
 _SPARE_STEPS = 4  # that one number may be off by, though no variant moved any
 _STEPS = 255  # in the range of a float output, which has had 8 bits on its way
@@ -68,10 +69,22 @@ def rounding_otherwise(graph: Graph, rng: np.random.Generator) -> Graph:
         if bias and bias.is_constant and bias.quant and (step := node.output.quant):
             shift = rng.uniform(-_SHIFT, _SHIFT, bias.shape) * step.scale[0]
             steps = bias.array + np.rint(shift / np.maximum(bias.quant.scale, 1e-30))
+            steps += _of_rounded_input(graph, node, rng)
             limits = np.iinfo(bias.dtype)
             data = steps.clip(limits.min, limits.max).astype(bias.dtype)
             moved[bias] = Value.constant(bias.name, data, bias.quant)
     return graph.substitute(moved)
+
+
+def _of_rounded_input(graph: Graph, layer: Node, rng: np.random.Generator) -> Array | int:
+    """In steps of its bias. A mean hides all earlier rounding, and has no bias to move its own."""
+    x, weights, source = layer.input, layer.weights, graph.producer(layer.input)
+    if not source or source.op in WEIGHTED or not weights.quant or not weights.is_constant:
+        return 0
+    if weights.size != x.size * layer.output.size or layer.output.size != weights.shape[0]:
+        return 0
+    steps = weights.array.reshape(-1, x.size).astype(np.float32) - weights.quant.zero_point[0]
+    return np.asarray(np.rint(steps @ rng.uniform(-_MEANS_SHIFT, _MEANS_SHIFT, x.size)))
 
 
 def _tolerances(noise: Array, steps: Array, are_scores: Array) -> Array:

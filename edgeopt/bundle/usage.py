@@ -36,9 +36,10 @@ class Usage:
         names = self.task.class_names or spec.classes.names or spec.models_classes
         return () if names == tuple(map(str, range(len(names)))) else names
 
-    def written(self, graph: Graph, takes_pixels: bool) -> bytes:
+    def written(self, graph: Graph) -> bytes:
         """The original's own metadata stays, if it has any: it may name an author and a licence."""
-        graph = recording_steps(with_updated_metadata(graph, takes_pixels), self.images)
+        graph = with_updated_metadata(graph, takes_pixels=bool(self.frames.as_bytes))
+        graph = recording_steps(graph, self.images)
         source = replace(graph.source, classes=self.names or graph.source.classes)
         graph = replace(graph, source=source)
         if METADATA not in source.metadata:

@@ -35,6 +35,7 @@ def open_image(path: str | Path, draft: int | None = None) -> Image.Image:
         if draft and image.draft(None, (draft, draft)) and image.size != size:
             is_turned = image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
             image.info["size"] = size[::-1] if is_turned else size
+        image.load()  # a TIFF turns itself
         upright = ImageOps.exif_transpose(image)
         upright.format = image.format
         return upright

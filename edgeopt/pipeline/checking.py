@@ -75,10 +75,6 @@ class Check:
         frames = self.data if is_repaired else folding.camera_bytes(self.data, file)
         return Usage(frames, self._recording.task)
 
-    def written(self, file: Graph) -> bytes:
-        takes_pixels = bool(self.choice.folding.scales) and not self.original.is_quantized
-        return self.usage(file).written(file, takes_pixels)
-
     def _frames(self, file: Graph) -> Dataset:
         return carried_by(file, self.usage(file).frames)
 

@@ -88,7 +88,7 @@ def write(state: State) -> State:
     if state.tflite:
         return state
     if state.check:
-        return replace(state, tflite=state.check.written(clipped(state.final)))
+        return replace(state, tflite=state.check.usage(state.final).written(clipped(state.final)))
     graph = with_updated_metadata(clipped(state.final), takes_pixels=False)
     return replace(state, tflite=write_tflite(graph))
 

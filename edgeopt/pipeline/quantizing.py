@@ -129,7 +129,7 @@ class MethodFallback:
         self, name: str, config: QuantConfig, splits: Splits, check: Check | None = None
     ) -> Quantized:
         graph = config.quantized()
-        content = self._check.written(graph)
+        content = self._check.usage(graph).written(graph)
         fidelity = (check or self._check).of(graph, content)
         self._tried = [replace(r, drop=fidelity.drop) if r.name == name else r for r in self._tried]
         self.files_checked += 1

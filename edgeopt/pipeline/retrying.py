@@ -15,7 +15,6 @@ from edgeopt.analysis.recutting import longer_tail, with_float_tail
 from edgeopt.bundle.compiling import Product
 from edgeopt.errors import ModelError
 from edgeopt.formats.tflite.reader import read_tflite
-from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.states import states
 from edgeopt.pipeline import finishing, frigate
@@ -136,9 +135,9 @@ def _moved(last: _Try) -> tuple[State, Refusals]:
     known = {became[node]: how for node, how in last.known.items() if node in became}
     causes = {node: f"The compiler did not take it ({how})." for node, how in last.news.items()}
     cut = Partition(causes={**(state.cut.causes if state.cut else {}), **causes})
-    return _predicted(
-        replace(state, final=moved, cut=cut, tflite=write_tflite(moved)), known
-    ), known
+    assert state.usage
+    state = replace(state, final=moved, cut=cut, tflite=state.usage.written(moved))
+    return _predicted(state, known), known
 
 
 def _predicted(state: State, known: Refusals) -> State:

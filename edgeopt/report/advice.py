@@ -13,6 +13,7 @@ from edgeopt.evaluation.verdict import ENOUGH_SAMPLES, FEWEST_SAMPLES, FOR_SCORE
 from edgeopt.report import diagnostics
 from edgeopt.report.document import NextStep
 from edgeopt.report.records import (
+    BOARD_SCRIPT,
     FRIGATE_CONFIGURATION,
     FRIGATE_FOLDER,
     FRIGATE_LABELS,
@@ -88,9 +89,19 @@ def after_rewrite(report: Report) -> NextStep:
         return NextStep("replace the layer that the compiler's output, on the page, points to.")
     if report.compilation:
         step = after_compiling(report.compilation, target)
-        return _on_to_frigate(step, names) if FRIGATE_LABELS in names and not failure else step
+        if FRIGATE_LABELS in names and not failure:
+            return _on_to_frigate(step, names)
+        if BOARD_SCRIPT in names and report.compiler_run and not failure:
+            return NextStep(f"copy the files to the board, and there run {_run(names, '--check')}")
+        return step
     handing_over = target.hand_over.next_step(names) if target.hand_over else None
+    if not handing_over and BOARD_SCRIPT in names:
+        return NextStep(f"in that folder, try it on your files with {_run(names, 'FILE')}")
     return NextStep(handing_over or "run the int8 file in LiteRT.")
+
+
+def _run(names: Mapping[str, str], argument: str) -> str:
+    return f"`{shlex.join(['python3', f'./{names[BOARD_SCRIPT]}', argument])}`."
 
 
 def after_compiling(compiled: Compiled, target: Target) -> NextStep:

@@ -47,6 +47,15 @@ def mark_of(form: str, verdict: Verdict, is_refused: bool) -> str | None:
 class ModelFile:
     path: str | None = None  # as it was given; None for a model that came from memory
     bytes: int | None = None
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class DataPaths:
+    """As they were given; None for data that was not, or came from memory."""
+
+    path: str | None = None
+    eval_path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +202,8 @@ class Report(Document):
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
     source: ModelFile = field(default_factory=ModelFile)
+    data: DataPaths = field(default_factory=DataPaths)
+    command: str | None = None  # that repeats the run, if one can
     stem: str = ""
     seed: int = 0
     tflite_bytes: int = 0

@@ -16,6 +16,9 @@ from edgeopt.report import status, tables, words
 from edgeopt.report.document import NextStep
 from edgeopt.report.installation import InstallationReport
 from edgeopt.report.records import (
+    BOARD_CHECK,
+    BOARD_DECODER,
+    BOARD_LABELS,
     AnalysesReport,
     AnalysisReport,
     ChosenPreprocessing,
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
 _NARROWEST, _WIDEST = 80, 100  # columns; tables take all that there are
 _NARROWEST_NAME = 12
+_LESSER_FILES = (BOARD_CHECK, BOARD_DECODER, BOARD_LABELS, "compiler log")
 _MOST_CLASSES = 30
 _LARGEST_CONFUSION = 12
 
@@ -59,7 +63,9 @@ def show_rewrite(report: Report, folder: Path) -> str:
     if report.compiler_run:
         lines += _status(status.of_rewrite(report))
     lines += _diagnostics(_urgent(report))
-    names = ", ".join([*(file.name for file in report.files), "report.json"])
+    chief = [file.name for file in report.files if file.role not in _LESSER_FILES]
+    more = len(report.files) - len(chief)
+    names = ", ".join([*chief, "report.json"]) + (f" and {more} more" if more else "")
     lines += _paragraph("Files", names if folder == Path() else f"{names} (in {folder})")
     return _joined(lines + _next(report.next_step))
 

@@ -18,6 +18,8 @@ from tests.small_models import classifier, images, missing_the_budget, quick
 
 pytestmark = pytest.mark.usefixtures("no_compiler")
 
+FOR_THE_BOARD = ["tiny_check.npz", "tiny_int8.tflite", "tiny_run.py"]
+
 
 def names(paths):
     return sorted(path.name for path in paths)
@@ -30,7 +32,7 @@ def test_the_typed_keywords_are_the_options():
 
 def test_the_report_is_the_saved_json(tmp_path):
     result = edgeopt.rewrite(classifier(), **quick())
-    assert names(result.save(tmp_path)) == ["report.html", "report.json", "tiny_int8.tflite"]
+    assert names(result.save(tmp_path)) == ["report.html", "report.json", *FOR_THE_BOARD]
     assert json.loads((tmp_path / "report.json").read_text()) == result.report
     assert (tmp_path / "tiny_int8.tflite").read_bytes() == result.tflite
     assert result.report["tflite_bytes"] == len(result.tflite)
@@ -88,7 +90,7 @@ def test_a_keras_model_that_cannot_be_written_does_not_cost_the_rest(tmp_path):
     result = edgeopt.rewrite(classifier(), **quick())
     assert "tiny_rewritten.keras" in names(result.save(tmp_path / "float", keras=True))
     repaired = edgeopt.rewrite(result)
-    assert names(repaired.save(tmp_path / "int8", keras=True))[2:] == ["tiny_int8.tflite"]
+    assert names(repaired.save(tmp_path / "int8", keras=True))[2:] == FOR_THE_BOARD
     assert "No Keras model was written" in repaired.report["notes"][-1]
 
 

@@ -12,6 +12,10 @@ pytestmark = pytest.mark.usefixtures("no_compiler")
 REPORTS = {"report.json", "report.html"}
 
 
+def bundle(stem):
+    return f"{stem}_int8.tflite", f"{stem}_run.py", f"{stem}_check.npz"
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "calls.txt"}
 
@@ -27,7 +31,7 @@ def test_running_again_replaces_the_earlier_run_whole(tmp_path, stand_in_compile
     run(out, keywords=missing_the_budget())
     run(out, compiler=stand_in_compiler)
     last = run(out, keywords=quick(seed=1))
-    assert contents(out).keys() == {"tiny_int8.tflite", *REPORTS}
+    assert contents(out).keys() == {*bundle("tiny"), *REPORTS}
     assert contents(out)["tiny_int8.tflite"] == last.tflite
 
 
@@ -57,7 +61,7 @@ def test_a_failed_compilation_leaves_no_compiled_model(tmp_path, stand_in_compil
     monkeypatch.setenv("STAND_IN_OUTCOME", "unmapped")
     result = run(out, compiler=stand_in_compiler)
     assert result.report["compilation"]["actual"]["failure"]["kind"] == "nothing-mapped"
-    assert contents(out).keys() == {"tiny_int8.tflite", *REPORTS}
+    assert contents(out).keys() == {*bundle("tiny"), *REPORTS}
 
 
 @pytest.mark.parametrize("report", [b"mine", b"[]", b'{"files": [1]}', b'{"files": []}', b"\xff"])
@@ -85,13 +89,32 @@ def test_an_edited_output_is_kept(tmp_path):
     assert contents(tmp_path)["tiny_int8.tflite.1.bak"] == b"with my metadata"
 
 
+def test_an_adapted_script_is_kept_but_not_beside_another_model(tmp_path):
+    for number, keywords in enumerate([quick(), missing_the_budget()], 1):
+        run(tmp_path)
+        (tmp_path / "tiny_run.py").write_text("mine")
+        run(tmp_path, keywords=keywords)
+        assert contents(tmp_path)[f"tiny_run.py.{number}.bak"] == b"mine"
+    assert not contents(tmp_path).keys() & bundle("tiny")
+
+
+def test_labels_go_with_their_run_unless_they_are_its_input(tmp_path):
+    labels = tmp_path / "tiny_labels.txt"
+    run(tmp_path, keywords=quick(labels=list("abc")))
+    run(tmp_path, keywords=quick(labels=labels))
+    assert labels.read_text() == "a\nb\nc\n"
+    run(tmp_path, keywords=quick(labels=list("xyz")))
+    run(tmp_path)
+    assert not labels.exists()
+
+
 def test_two_models_share_a_folder_however_often(tmp_path):
     for seed, name in enumerate("abab"):
         run(tmp_path, classifier(name), quick(seed=seed))
     now = contents(tmp_path)
     assert now.keys() == {
-        "a_int8.tflite",
-        "b_int8.tflite",
+        *bundle("a"),
+        *bundle("b"),
         "a_report.json",
         "a_report.html",
         *REPORTS,
@@ -175,4 +198,4 @@ def test_a_folder_of_the_first_release_is_understood(tmp_path):
     (tmp_path / "tiny_int8.tflite").write_bytes(model)
     (tmp_path / "report.json").write_text(json.dumps(report))
     assert not run(tmp_path).report["set_aside"]
-    assert contents(tmp_path).keys() == {"tiny_int8.tflite", *REPORTS}
+    assert contents(tmp_path).keys() == {*bundle("tiny"), *REPORTS}

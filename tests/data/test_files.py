@@ -44,7 +44,8 @@ def test_opening_decodes_only_the_first_of_sound_images(tmp_path, rng, suffix, m
     paths = [written(tmp_path / f"{name}.{suffix}", rng) for name in "abc"]
     decoded = set()
     monkeypatch.setattr(
-        "PIL.ImageOps.exif_transpose", lambda image, in_place: decoded.add(image.filename)
+        "PIL.ImageOps.exif_transpose",
+        lambda image, **_: decoded.add(image.filename) or image.copy(),
     )
     assert len(for_classifier(tmp_path)) == 3
     assert decoded == {str(paths[0])}

@@ -97,6 +97,23 @@ def test_resizing_is_pillows(rng, method):
     np.testing.assert_array_equal(prepared(image, f"resize={method}", (12, 10, 3)), expected)
 
 
+@pytest.mark.parametrize("name", ["tensorflow", "tf", "opencv"])
+@pytest.mark.parametrize("sides", [(37, 23), (5, 40), (12, 10)])
+def test_one_filter_is_tensorflows(rng, name, sides):
+    import tensorflow as tf
+
+    image = rng.integers(0, 256, (*sides, 3), np.uint8)
+    found = prepared(image, f"resize={name}", (12, 10, 3))
+    np.testing.assert_allclose(found, tf.image.resize(image, (12, 10)), atol=0.501)
+
+
+def test_a_filter_that_skips_pixels_gets_all_of_a_large_jpeg(rng, tmp_path):
+    Image.fromarray(rng.integers(0, 256, (160, 160, 3), np.uint8)).save(tmp_path / "a.jpg")
+    data = open_data(tmp_path, [(1, 8, 8, 3)], [(1, 2)])
+    (found,) = data.with_preprocess(Preprocess.parse("resize=nearest"))[0]
+    np.testing.assert_array_equal(found, np.asarray(Image.open(tmp_path / "a.jpg"))[10::20, 10::20])
+
+
 @pytest.mark.parametrize(("step", "width"), [("crop", 8), ("pad", 4)])
 def test_masks_follow_cropping_and_padding(step, width):
     mask = np.zeros((1, 8, 16), np.uint8)

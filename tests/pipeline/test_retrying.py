@@ -168,7 +168,7 @@ def test_a_moved_file_that_misses_the_budget_is_not_even_compiled(act, save, tin
     def with_another_softmax(graph):
         return write_tflite(changed(graph, Op.SOFTMAX, attrs={"beta": -1.0}))
 
-    monkeypatch.setattr("edgeopt.pipeline.retrying.write_tflite", with_another_softmax)
+    monkeypatch.setattr("edgeopt.bundle.usage.write_tflite", with_another_softmax)
     first, verdict = tiny.tflite, tiny.verdict
     assert len(save(tiny, [act, "SOFTMAX"])) == 1
     assert (tiny.tflite, tiny.verdict) == (first, verdict)

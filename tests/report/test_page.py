@@ -117,17 +117,32 @@ def test_no_two_ops_are_drawn_in_one_place():
     assert all(10 <= x <= drawing.width - 10 and 10 <= y <= drawing.height - 10 for x, y in places)
 
 
-def test_chromium_draws_it_without_complaint(full, tmp_path):
+def in_chromium(html, folder, *more):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
         pytest.skip("needs Chromium")
-    (tmp_path / "page.html").write_text(full.to_html(), encoding="utf-8")
+    (folder / "page.html").write_text(html, encoding="utf-8")
     flags = "--headless --no-sandbox --disable-gpu --disable-background-networking"
     flags += " --no-proxy-server --enable-logging=stderr --window-size=1080,1200"
-    files = [f"--user-data-dir={tmp_path}/profile", f"--screenshot={tmp_path}/page.png"]
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-    command = [browser, *flags.split(), offline, *files, (tmp_path / "page.html").as_uri()]
-    log = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stderr
+    own = [f"--user-data-dir={folder}/profile", "--host-resolver-rules=MAP * ~NOTFOUND", *more]
+    command = [browser, *flags.split(), *own, (folder / "page.html").as_uri()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+
+
+def test_long_class_names_clip_no_table(tmp_path):
+    labels = [f"{name}_{'adenocarcinoma_' * 12}" for name in shapes.CLASSES]
+    html = edgeopt.rewrite(
+        shapes.MODEL, shapes.draw(64, 5), labels=labels, quantize="minmax"
+    ).to_html()
+    html = re.sub("<meta http-equiv[^>]*>", "", html).replace("<details>", "<details open>")
+    html += """<script>document.title = [...document.querySelectorAll("#accuracy .scroll")]
+        .map(each => each.scrollWidth - each.clientWidth)</script>"""
+    clipped = re.search("<title>(.*?)<", in_chromium(html, tmp_path, "--dump-dom").stdout)[1]
+    assert set(clipped.split(",")) == {"0"}
+
+
+def test_chromium_draws_it_without_complaint(full, tmp_path):
+    log = in_chromium(full.to_html(), tmp_path, f"--screenshot={tmp_path}/page.png").stderr
     assert "CONSOLE" not in log  # where bad SVG and blocked requests are reported
     pixels = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))
     for colour in [(0x12, 0x80, 0x7F), (0xC4, 0x30, 0x2B)]:  # ops on the TPU, and blockers

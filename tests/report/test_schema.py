@@ -1,7 +1,11 @@
 """Every field that 0.1.0 wrote is still written, where it was."""
 
+import hashlib
 import json
+import shlex
+from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -9,7 +13,7 @@ import edgeopt
 from edgeopt.cli.main import edgeopt as command
 from edgeopt.demo import shapes
 from edgeopt.ir.ops.names import Op
-from tests.small_models import classifier, quick
+from tests.small_models import classifier, images, quick, saved
 
 HEADING = "schema edgeopt kind"
 PREDICTION = """schema model target quantization float_tensors compiled rejected maps mapped_ops
@@ -107,6 +111,21 @@ def reports(tmp_path, stand_in_compiler, short_recovery, monkeypatch):
         monkeypatch.setenv("STAND_IN_OUTCOME", outcome)
         found.append(json.loads(CliRunner().invoke(command, f"{line} --json").stdout))
     return found
+
+
+def test_the_report_says_enough_to_repeat_the_run(tmp_path, monkeypatch, no_compiler):
+    monkeypatch.chdir(tmp_path)
+    model = saved(classifier("it's"), tmp_path)
+    np.save("my data.npy", images())
+    keywords = quick(data="my data.npy", preprocess="-1..1", skip_passes=["align-flatten"], seed=3)
+    first = edgeopt.rewrite(model, **keywords)
+    assert first.report["source"]["sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
+    assert first.report["data"] == {"path": "my data.npy", "eval_path": None}
+    typed = [*shlex.split(first.report["command"]), "-o", "out", "--json"]
+    again = json.loads(CliRunner().invoke(command, typed[1:]).stdout)
+    assert shlex.split(again["command"]) == typed
+    assert Path("out", again["files"][0]["name"]).read_bytes() == first.tflite
+    assert edgeopt.rewrite(model, **quick()).report["command"] is None
 
 
 def records_at(values, names):

@@ -32,7 +32,7 @@ def test_the_end_of_a_run_is_short_and_says_what_matters(pictures, tmp_path, mon
     text = shown(edgeopt.rewrite(shapes.MODEL, pictures, quantize="tuned", max_drop=3), "out")
     lines = text.splitlines()
     notes = re.findall(r"^- .*(?:\n  .*)*", text, re.M)
-    assert len(lines) - sum(len(note.splitlines()) for note in notes) <= 15
+    assert len(lines) - sum(len(note.splitlines()) for note in notes) <= 16
     assert max(map(len, lines)) <= 80
     assert all(line.startswith("  Predicted") for line in lines if " ms " in line)
     assert "possibly seen in training" in " ".join(text.split())

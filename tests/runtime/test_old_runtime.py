@@ -16,6 +16,7 @@ from edgeopt.runtime.litert import Runner
 from edgeopt.targets.edgetpu.ops import DOCUMENTED
 from tests import heads
 from tests import unusual_graphs as unusual
+from tests.boards import OLD_PYTHON
 from tests.formats.onnx.test_end_to_end import picking_head
 from tests.graphs import assert_close, random_inputs
 from tests.ir.examples import EXAMPLES, example
@@ -23,10 +24,8 @@ from tests.predicting import EDGETPU, Net, int8
 from tests.random_graphs import random_graph
 from tests.safe_ops import written_ops
 
-PYTHON = Path(__file__).parents[2] / ".venv" / "old-runtime" / "bin" / "python"
-
 pytestmark = pytest.mark.skipif(
-    not PYTHON.exists(), reason="needs the old tflite-runtime of .ci/install-old-runtime"
+    not OLD_PYTHON.exists(), reason="needs the old tflite-runtime of .ci/install-old-runtime"
 )
 
 
@@ -43,7 +42,7 @@ def in_both_runtimes(files, folder):
         np.savez(path.with_suffix(".in.npz"), *inputs)
         today.append(Runner(content, raw=True)(*inputs))
     script = Path(__file__).with_name("old_runtime.py")
-    done = subprocess.run([PYTHON, "-I", script, *paths], capture_output=True, text=True)
+    done = subprocess.run([OLD_PYTHON, "-I", script, *paths], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{done.stdout.splitlines()[-1:]}: {done.stderr[-500:]}")
     old = [list(np.load(path.with_suffix(".out.npz")).values()) for path in paths]
@@ -134,7 +133,7 @@ def test_roots_and_quotients_take_a_zero_and_any_wild_input(tmp_path, rng):
 
 
 def test_it_does_notice_what_only_an_old_runtime_fails_on(tmp_path):
-    ask = [PYTHON, "-c", "import tflite_runtime; print(tflite_runtime.__version__)"]
+    ask = [OLD_PYTHON, "-c", "import tflite_runtime; print(tflite_runtime.__version__)"]
     if int(subprocess.check_output(ask).split(b".")[1]) >= 14:
         pytest.skip("needs a runtime before 2.14, which misreads int64 pad amounts")
     files = {"pyramid": serialize(unusual.with_int64_indices(unusual.pyramid_pooling()))}
