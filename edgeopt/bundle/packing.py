@@ -52,7 +52,7 @@ _SHOWN_PROBABILITY = 0.01  # of a class that is not the best
 _BLIND_CHECK = Diagnostic(
     "blind-check",
     "warning",
-    "On made-up inputs the model's outputs change no more than rounding could change them, so "
+    "On made-up inputs, wrong weights change the outputs no more than rounding could, so "
     "--check can miss a fault. On the board, also compare its answers with those of --cpu.",
 )
 _NO_DECODER = Diagnostic(

@@ -23,6 +23,7 @@ _STORED_NUMBERS, _FEWEST, _MOST = 2**21, 6, 16  # in all the inputs and outputs;
 # The search takes about a second: so many multiply-adds, with each number that is painted or
 # watched at the price of many.
 _WORK, _A_NUMBER, _ROUNDS = 4e10, 400, (2, 12)
+_LEFT = 0.25  # of the samples stay as drawn: on a tie, a wrong scale of the logits would not show
 _FIRST_SHAPES, _NEW_SHAPES = 12, 2
 _SIZES = 0.04, 0.45  # of a shape's half axes, in the picture's sides
 _VISIBLE = 0.05  # a probability. Under it, 8 bits show little, so many such are worth no more
@@ -38,7 +39,8 @@ def probes(graph: Graph, multiply_adds: int) -> list[list[Array]]:
     samples = drawn_samples(graph.inputs, count)
     if watched := _watched(graph):
         rounds = int(np.clip(_WORK / (multiply_adds + _A_NUMBER * numbers) / count, *_ROUNDS))
-        samples = _evolved(samples, graph, watched, rounds, rng)
+        left = int(_LEFT * count)
+        samples[left:] = _evolved(samples[left:], graph, watched, rounds, rng)
     return [_fed(graph, each) for each in samples]
 
 

@@ -36,7 +36,7 @@ Differences = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 @dataclass(frozen=True)
 class StoredCheck:
     content: bytes  # an .npz
-    is_telling: bool  # whether one sample's results fail as another's
+    is_telling: bool  # whether a ruined model fails it
 
 
 def stored_check(
@@ -57,8 +57,11 @@ def stored_check(
     arrays = {f"{kind}{n}": np.array(x) for kind, each in kinds.items() for n, x in enumerate(each)}
     file, checksum = io.BytesIO(), hashlib.sha256(content).hexdigest()
     np.savez_compressed(file, allow_pickle=False, sha256=checksum, **arrays)
-    mixed_up = zip(*map(differences, results, results[1:] + results[:1]))
-    return StoredCheck(file.getvalue(), max(map(excess, mixed_up, steps, tolerances)) > 1)
+    ruined = _ruined(graph)
+    faults = zip(*map(differences, Runner(ruined).map(samples), results))
+    return StoredCheck(
+        file.getvalue(), max(map(excess, faults, steps, tolerances)) > 1 or ruined is graph
+    )
 
 
 def rounding_otherwise(graph: Graph, rng: np.random.Generator) -> Graph:
@@ -74,6 +77,16 @@ def rounding_otherwise(graph: Graph, rng: np.random.Generator) -> Graph:
             data = steps.clip(limits.min, limits.max).astype(bias.dtype)
             moved[bias] = Value.constant(bias.name, data, bias.quant)
     return graph.substitute(moved)
+
+
+def _ruined(graph: Graph) -> Graph:
+    """Its first weights change their signs."""
+    weights = (node.weights for node in graph.nodes if node.op in WEIGHTED)
+    old = next((each for each in weights if each.is_constant and each.quant), None)
+    if not old or not old.quant:
+        return graph
+    new = Value.constant(old.name, old.quant.quantize(-old.real, old.dtype), old.quant)
+    return graph.substitute({old: new})
 
 
 def _of_rounded_input(graph: Graph, layer: Node, rng: np.random.Generator) -> Array | int:

@@ -166,7 +166,7 @@ def test_a_frame_is_fitted_as_in_calibration(tmp_path, rng, steps, channels):
 
 def test_a_segmenters_mask_lies_on_the_frame(tmp_path, rng):
     b, masks = Builder(), rng.integers(3, size=(60, 2, 4)).repeat(16, 1).repeat(16, 2)
-    scores = b.op(Op.SOFTMAX, b.conv(b.input((1, 16, 16, 3)), np.eye(3)[:, None, None]))
+    scores = b.op(Op.SOFTMAX, b.conv(b.input((1, 16, 16, 3)), np.eye(3)[:, None, None], [9, 0, 0]))
     frames = (200 * np.eye(3)[masks] + rng.integers(50, size=(60, 32, 64, 3))).astype(np.uint8)
     keywords = {"preprocess": "pad,0..255", "labels": ["none", "green", "blue"]}
     board = Board(tmp_path, b.graph(scores), (frames, masks), **keywords)

@@ -121,7 +121,13 @@ def test_stopping_it_while_it_compiles_keeps_the_model_and_is_no_traceback(
     assert b"Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode == 128 + number
     left = {path.name for path in (tmp_path / "out").iterdir()} - {"calls.txt", "child.txt"}
-    assert left == {"tiny_int8.tflite", "report.json", "report.html"}
+    assert left == {
+        "tiny_int8.tflite",
+        "tiny_run.py",
+        "tiny_check.npz",
+        "report.json",
+        "report.html",
+    }
 
 
 @pytest.mark.parametrize(
