@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,7 @@ def materials(tmp_path_factory):
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_the_examples_run(name, materials, tmp_path, monkeypatch, no_compiler):
     monkeypatch.chdir(shutil.copytree(materials, tmp_path / "demo"))
+    monkeypatch.setattr(sys, "path", [*sys.path])
     namespace = {}
     assert blocks(DOCS / name)
     for language, text in blocks(DOCS / name):
