@@ -83,10 +83,11 @@ def failed_on(graph: Graph, target: Target, failure: Failure) -> Refusals:
         return dict.fromkeys(in_int8, "its error names this op")
     if not failure.search_may_cure:
         return {}
-    placement = place(graph, target)
-    if risks := [each.node for each in placement.risks if each.rule.effect is Effect.RISK]:
+    expected = _expected(graph, target)
+    risky = {each.node for each in place(graph, target).risks if each.rule.effect is Effect.RISK}
+    if risks := [node for node in expected if node in risky]:
         return dict.fromkeys(risks, "a guess: it has failed on ops like this one")
-    guess = next(_by_suspicion(graph, _expected(graph, target)), ())
+    guess = next(_by_suspicion(graph, expected), ())
     return dict.fromkeys(_first(graph, guess), "a guess, by the kind and size of its tensors")
 
 

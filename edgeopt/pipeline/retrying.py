@@ -13,7 +13,7 @@ from edgeopt.analysis.latency import HOST_MS_PER_MULTIPLY_ADD
 from edgeopt.analysis.partition import Partition
 from edgeopt.analysis.recutting import longer_tail, with_float_tail
 from edgeopt.bundle.compiling import Product
-from edgeopt.errors import ModelError
+from edgeopt.errors import EdgeoptError, ModelError
 from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.states import states
@@ -56,15 +56,15 @@ class _NoBetter(Exception):
 
 def leaving_time(asked: Invocation, state: State) -> Invocation:
     """For the compiler's first run."""
-    return replace(asked, search_share=_SEARCH_SHARE) if state.samples else asked
+    may_retry = state.samples and not _has_own_cut(state, asked)
+    return replace(asked, search_share=_SEARCH_SHARE) if may_retry else asked
 
 
 def best_of_retries(
     state: State, first: Product, asked: Invocation, compile_: Compile
 ) -> tuple[State, Product] | None:
     """The file to hand over, with its report. None where the compiler has taught nothing."""
-    assert state.target.compiler
-    if state.target.compiler.has_cut(asked.flags):
+    if _has_own_cut(state, asked):
         return None
     best = last = _learning(state, first, {})
     retries: list[Retry] = []
@@ -78,7 +78,7 @@ def best_of_retries(
             _require_no_worse(moved, best)
             moved = finishing.verify_again(moved)
             _require_verified(moved, best)
-        except (_NoBetter, ModelError) as error:
+        except (_NoBetter, EdgeoptError) as error:
             retries.append(replace(retry, result=str(error)))
             break
         product = compile_(moved, replace(asked, search=False, time_limit=seconds))
@@ -93,6 +93,11 @@ def best_of_retries(
     if kept is not None:
         chosen = through([map_saliency, draw_boxes], chosen)
     return chosen, replace(best.product, record=replace(best.product.record, retries=retries))
+
+
+def _has_own_cut(state: State, asked: Invocation) -> bool:
+    assert state.target.compiler
+    return state.target.compiler.has_cut(asked.flags)
 
 
 def _learning(state: State, product: Product, known: Refusals) -> _Try:

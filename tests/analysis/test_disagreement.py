@@ -120,3 +120,10 @@ def test_a_guess_takes_all_the_tiles_of_a_layer():
     tail = longer_tail(graph, EDGETPU, None, failed_on(graph, EDGETPU, diagnose("Internal error")))
     assert kinds(node for node in graph.nodes if node not in tail) == ["QUANTIZE", "CONV_2D"]
     assert kinds(tail).count("RESIZE_NEAREST_NEIGHBOR") > 1
+
+
+def test_a_predicted_risk_is_the_first_guess():
+    net = Net(32, 32, 64)
+    graph = int8(net.graph(net.c(net.transpose(net.c(net.x, 64, 1), (0, 2, 1, 3)), 256, 1)))
+    refusals = failed_on(graph, EDGETPU, diagnose("Compilation timeout."))
+    assert kinds(refusals) == ["TRANSPOSE"] and "ops like this" in str(refusals)

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 import edgeopt
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.ops.names import Op
+from edgeopt.ir.states import next_name, state_name
 from edgeopt.pipeline import delivery
 from edgeopt.runtime.litert import Runner
 from tests.predicting import Net, changed
@@ -186,3 +189,23 @@ def test_a_file_that_came_quantized_keeps_its_types(save, tiny):
     save(again, ["version", "SOFTMAX"])
     assert in_float(again) == ["SOFTMAX", "QUANTIZE"]
     assert again.report["outputs"] == tiny.report["outputs"]
+
+
+def test_the_boards_check_is_of_the_moved_file(save, tiny):
+    save(tiny, ["leave", "SOFTMAX"])
+    ran = subprocess.run([sys.executable, "my out/tiny_run.py", "--cpu", "--check"], check=False)
+    assert in_float(tiny) and ran.returncode == 0
+
+
+def test_a_state_in_the_tail_is_still_passed_on_as_bytes(save):
+    net = Net(8)
+    state = net.input((1, 8), state_name("cell", "h"))
+    following = net.op(Op.TANH, net.add(net.fc(net.x, 8), net.mul(state, 0.5)))
+    graph = net.graph(net.fc(following, 4), following)
+    graph = graph.substitute({following: replace(following, name=next_name(state.name))})
+    data = np.random.default_rng(0).normal(size=(64, 8)).astype(np.float32)
+    result = edgeopt.rewrite(graph, data, quantize="minmax", task="other", min_snr=10)
+    before = result.report["outputs"]
+    save(result, ["version", "TANH"])
+    answer, kept = result.report["outputs"]
+    assert "TANH" in in_float(result) and (answer["dtype"], kept) == ("float32", before[1])
