@@ -107,7 +107,7 @@ def test_a_moved_cut_keeps_the_body_the_names_and_the_function(seed, as_bytes):
 
     def error(model):
         pairs = zip(Runner(write_tflite(model))(*inputs), Runner(original)(*inputs))
-        return max(np.std(got - wanted) / wanted.std() for got, wanted in pairs)
+        return max(np.std(got - wanted) / (wanted.std() or 1) for got, wanted in pairs)
 
     assert error(moved) <= 1.25 * error(graph) + 0.01
 
