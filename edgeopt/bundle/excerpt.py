@@ -114,7 +114,7 @@ class Excerpt:
             else:
                 with self._within(module):
                     self._texts[key] = self._with_needs(module, _text(module, statement))
-                if isinstance(statement, ast.ClassDef | ast.Assign):  # it may be made of others
+                if not isinstance(statement, ast.FunctionDef):  # it may be made of others
                     self._sections[key] = self._sections.pop(key)
         return key
 

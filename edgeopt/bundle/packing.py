@@ -88,7 +88,7 @@ def board_files(report: Report, content: bytes, usage: Usage) -> tuple[Files, li
     )
     samples = probes(graph, report.after.cost.multiply_adds)
     check = stored_check(graph, content, samples, differences)
-    files[BOARD_SCRIPT] = names[BOARD_SCRIPT], script(bundle)
+    files[BOARD_SCRIPT] = names[BOARD_SCRIPT], script(bundle, report.verdict)
     files[BOARD_CHECK] = names[BOARD_CHECK], check.content
     return files, told if check.is_telling else [*told, _BLIND_CHECK]
 

@@ -8,6 +8,7 @@ from edgeopt.bundle import board
 from edgeopt.bundle.board.command import main
 from edgeopt.bundle.board.model import Bundle
 from edgeopt.bundle.excerpt import Excerpt, Spelled
+from edgeopt.report.records import Verdict
 from edgeopt.version import __version__
 
 _SCRIPT = '''\
@@ -19,6 +20,7 @@ _SCRIPT = '''\
 Or import it: `model = load()`, and then `model(frame)` for a path, a Pillow image or an array.
 
 edgeopt {version} wrote it, from the code that it judged the model with. It is yours to change.
+The verdict on the model's accuracy: {verdict}.
 """
 
 {imports}
@@ -40,7 +42,7 @@ def this_bundle():
 '''
 
 
-def script(bundle: Bundle) -> bytes:
+def script(bundle: Bundle, verdict: Verdict) -> bytes:
     """Whatever came from a user enters it only as a literal."""
     excerpt, names = Excerpt(board.__name__), ""
     if hasattr(bundle.answers, "names"):  # they may be many, and come last
@@ -49,4 +51,4 @@ def script(bundle: Bundle) -> bytes:
     spelled = {"bundle": excerpt.spell(bundle, depth=1, taken=7), "main": excerpt.spell(main)}
     imports, definitions = excerpt.sources()
     parts = {"imports": imports, "definitions": definitions, "names": names, **spelled}
-    return _SCRIPT.format(version=__version__, **parts).encode()
+    return _SCRIPT.format(version=__version__, verdict=verdict, **parts).encode()

@@ -76,8 +76,8 @@ def with_a_device(monkeypatch, tmp_path):
 
     def check(board, compiled):
         script = board.imported()
-        script.__file__ = shutil.copytree(board.folder, tmp_path, dirs_exist_ok=True) / "run.py"
-        (tmp_path / "net_int8_edgetpu.tflite").write_bytes(compiled)
+        script.__file__ = (folder := shutil.copytree(board.folder, tmp_path / "copy")) / "run.py"
+        (folder / "net_int8_edgetpu.tflite").write_bytes(compiled)
         monkeypatch.setattr(litert, "load_delegate", libraries.append)
         monkeypatch.setattr(litert, "Interpreter", lambda model_path, **_: plain(model_path))
         monkeypatch.setattr(sys, "argv", ["run.py", "--check"])
@@ -104,7 +104,7 @@ def test_a_device_that_computes_otherwise_fails(board, damage, with_a_device, ca
 
 @pytest.fixture
 def small(tmp_path):
-    return Board(tmp_path, colours.classifier(), colours.draw(80), "net")
+    return Board(tmp_path / "small", colours.classifier(), colours.draw(80), "net")
 
 
 def test_any_change_to_the_file_fails(small):
@@ -114,6 +114,11 @@ def test_any_change_to_the_file_fails(small):
         done = small.run("--check")
         assert done.returncode == 1 and "not the file that edgeopt wrote" in done.stdout
         assert "Traceback" not in done.stderr and "passed" not in done.stdout
+
+
+def test_a_compiled_file_that_does_not_load_fails_with_what_to_try(small, with_a_device, capsys):
+    assert with_a_device(small, b"cut short") == 1
+    assert "- Install the libedgetpu" in capsys.readouterr().out
 
 
 def test_without_the_device_it_says_that_it_checks_the_cpu(small):

@@ -206,9 +206,8 @@ def test_a_detectors_boxes_lie_on_the_frame(tmp_path, model):
 @pytest.mark.parametrize("case", box_heads.CASES)
 def test_every_head_can_be_excerpted(case, tmp_path):
     (head, *_), outputs = box_heads.heads_for(box_heads.CASES[case][1])
-    (path := tmp_path / "head_run.py").write_bytes(
-        script(Bundle("", [], Boxes(head, "abc", 0), "", partial(by_boxes, head=head, others=[])))
-    )
+    bundle = Bundle("", [], Boxes(head, "abc", 0), "", partial(by_boxes, head=head, others=[]))
+    (path := tmp_path / "head_run.py").write_bytes(script(bundle, "unchecked"))
     copy = runpy.run_path(str(path))["this_bundle"]().answers.head
     assert copy.detections(outputs)[0] == pytest.approx(box_heads.WANTED, abs=1e-4)
 

@@ -14,6 +14,10 @@ from edgeopt.evaluation.detection.head import BoxHead
 from edgeopt.ir.node import Array
 
 _STORED = "input", "output", "step", "tolerance"
+_ON_THE_CPU: Sequence[str] = [
+    "Copy all the files again.",
+    "Try a newer version of the interpreter.",
+]
 
 
 def check(bundle: Bundle, cpu: bool) -> bool:
@@ -27,19 +31,25 @@ def check(bundle: Bundle, cpu: bool) -> bool:
     )
     if not is_whole:
         print(f"{bundle.file} is not the file that edgeopt wrote. Copy it again.", flush=True)
-    model = Model(bundle, cpu)
-    found = [model.session.run(sample) for sample in zip(*inputs)]
+    where, remedies = "CPU", _ON_THE_CPU
+    try:
+        model = Model(bundle, cpu)
+        if model.device:
+            where, remedies = model.device.name, model.device.remedies
+        found = [model.session.run(sample) for sample in zip(*inputs)]
+    except (RuntimeError, ValueError) as error:
+        remedies = bundle.device.remedies if bundle.device and not cpu else remedies
+        print(f"Check failed: the model does not run. {error}".strip(), *remedies, sep="\n- ")
+        return False
     differences = zip(*map(bundle.differences, found, zip(*outputs)))
     worst = max(map(excess, differences, steps, tolerances))
-    device, where = model.device, model.device.name if model.device else "CPU"
     verb = "agrees with" if worst <= 1 else "DIFFERS from"
     print(f"The {where} {verb} the stored results, at {worst:.2f} times the tolerance.")
     measured = 1000 * np.median(timeit.repeat(model.session.interpreter.invoke, number=1))
     predicted = f" Predicted: {bundle.device.predicted}." if bundle.device else ""
     print(f"Measured: {measured:.2f} ms on the {where}.{predicted}")
     if worst > 1:
-        on_the_cpu = ["Copy all the files again, or else try another version of the interpreter."]
-        print("Do not rely on it.", *(device.remedies if device else on_the_cpu), sep="\n- ")
+        print("Do not rely on it.", *remedies, sep="\n- ")
     passed = bool(is_whole and worst <= 1)
     print(f"Check passed on the {where}." if passed else "Check failed.")
     return passed
@@ -63,9 +73,9 @@ def by_value(found: Sequence[Array], stored: Sequence[Array]) -> list[Array]:
 def by_boxes(
     found: Sequence[Array], stored: Sequence[Array], head: BoxHead, others: Sequence[int]
 ) -> list[Array]:
-    """Rounding reorders the boxes that a model chooses, so the better half meet their nearest."""
+    """Rounding reorders the boxes that a model chooses, so the best few meet their nearest."""
     ours, theirs = (np.vstack([head.candidates(each), np.zeros(6)]) for each in (found, stored))
-    gaps = np.abs(theirs[: max(len(theirs) // 2, 1), None] - ours)
+    gaps = np.abs(theirs[: np.clip(len(theirs) // 2, 1, 5), None] - ours)
     gaps[..., CLASS] = gaps[..., CLASS] > 0
     nearest = gaps[np.arange(len(gaps)), gaps.sum(axis=2).argmin(axis=1)]
     rest = by_value([found[n] for n in others], [stored[n] for n in others])
