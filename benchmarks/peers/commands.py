@@ -5,8 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The Python of an environment with ai-edge-quantizer installed.
-QUANTIZER_PYTHON = os.environ.get("QUANTIZER_PYTHON")
+HERE = Path(__file__).parent
 
 
 def converter(model, out, data=None, mean=0, std=1, seeds=(0,)):
@@ -14,10 +13,27 @@ def converter(model, out, data=None, mean=0, std=1, seeds=(0,)):
     return [sys.executable, "-m", "benchmarks.peers.converter", model, out, *calibration]
 
 
+def converter_on_samples(model, samples, out):
+    return [*converter(model, out), "--samples", samples]
+
+
 def quantizer(float_file, samples, out):
-    if not QUANTIZER_PYTHON:
-        sys.exit("Set QUANTIZER_PYTHON to the Python of an environment with ai-edge-quantizer.")
-    return [QUANTIZER_PYTHON, Path(__file__).with_name("quantizer.py"), float_file, samples, out]
+    python = python_with("ai-edge-quantizer", "QUANTIZER_PYTHON")
+    return [python, HERE / "quantizer.py", float_file, samples, out]
+
+
+def runtime(model, samples, out):
+    return [sys.executable, HERE / "runtime.py", model, samples, out]
+
+
+def compression(model, samples, out):
+    return [python_with("nncf", "NNCF_PYTHON"), HERE / "compression.py", model, samples, out]
+
+
+def python_with(package, variable):
+    if not os.environ.get(variable):
+        sys.exit(f"Set {variable} to the Python of an environment with {package}.")
+    return os.environ[variable]
 
 
 def run(command):

@@ -2,7 +2,8 @@
 
 python -m benchmarks.peers.converter MODEL OUT [--data FOLDER --mean M --std S --seeds N...]
 
-Without data it writes the float file. OUT may hold {seed}.
+OUT may hold {seed}. --samples FILE.npy gives the inputs ready made, in place of --data. With
+neither it writes the float file.
 """
 
 import argparse
@@ -36,11 +37,15 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("out")
     parser.add_argument("--data")
+    parser.add_argument("--samples")
     parser.add_argument("--mean", type=float, default=0)
     parser.add_argument("--std", type=float, default=1)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     args = parser.parse_args()
     model = load(args.model)
+    if args.samples:
+        Path(args.out).write_bytes(to_int8(model, np.load(args.samples)))
+        return
     if not args.data:
         Path(args.out).write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
         return
