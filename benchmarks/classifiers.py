@@ -70,7 +70,7 @@ def answers(file, camera_bytes=False):
     pixels = photos("test")[0]
     if file.suffix != ".onnx":
         return np.array(list(predictions(file.read_bytes(), TORCH, pixels, camera_bytes)))
-    import onnxruntime  # only after benchmarks.peers has turned its telemetry off
+    import onnxruntime  # only after benchmarks/__init__.py has turned its telemetry off
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
