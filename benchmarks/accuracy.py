@@ -18,7 +18,7 @@ from benchmarks.peers import commands
 from benchmarks.reference import MODELS, random_draw, score
 
 METHODS = ["converter", "ai-edge-quantizer", "minmax", "tuned", "auto"]
-SLOW_METHODS = ["finetune", "qat", "synthetic"]
+SLOW_METHODS = ["qat", "synthetic"]
 
 
 def float_file(name, work):

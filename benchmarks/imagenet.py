@@ -27,7 +27,7 @@ from benchmarks import classifiers
 from benchmarks.peers import commands
 from benchmarks.peers.liberties import liberties
 
-METHODS = ("minmax", "tuned", "auto", "finetune", "qat")
+METHODS = ("minmax", "tuned", "auto", "qat")
 # Each one's command, and the kind of file that it reads.
 PEERS = {
     "converter": (commands.converter_on_samples, ".keras"),

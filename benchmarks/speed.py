@@ -124,7 +124,7 @@ def main():
     names = [*MODELS, *UNTRAINED, *PUBLIC]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
-    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "finetune", "qat"], default=JOBS)
+    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "qat"], default=JOBS)
     parser.add_argument("--repeats", type=int, default=1, help="the fastest run counts")
     parser.add_argument("--work", type=Path, default=Path("build/speed"))
     args = parser.parse_args()

@@ -66,6 +66,10 @@ class Options:
     def budget(self) -> Budget:
         return Budget(self.max_drop, self.min_snr)
 
+    @property
+    def trains_in_int8(self) -> bool:
+        return self.quantize in ("qat", "finetune")  # two names of one method
+
     def __post_init__(self) -> None:
         Budget(self.max_drop, self.min_snr)  # it checks its own limits
         links = list(dict.fromkeys((*LINKS, *get_target(self.target).links)))

@@ -7,6 +7,7 @@ import pytest
 
 from edgeopt.targets.edgetpu.compiler import COMPILER
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Keras, the oracle, has a dilated transposed convolution only there, and it is off on some CPUs.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -24,6 +24,6 @@ def main(arguments):
 
 if __name__ == "__main__":
     parser = segmentation_parser(__doc__)
-    parser.add_argument("methods", nargs="*", default=["minmax", "tuned", "finetune", "qat"])
+    parser.add_argument("methods", nargs="*", default=["minmax", "tuned", "qat"])
     parser.add_argument("--seconds", type=float, default=45, help="of training, for each method")
     main(parser.parse_args())

@@ -21,7 +21,7 @@ from edgeopt.ir.ops.reductions import axes
 from edgeopt.ir.ops.spec import Channels
 from edgeopt.ir.ops.table import OPS, WEIGHTED, can_infer
 
-Purpose = Literal["remove", "scale"]
+Purpose = Literal["remove", "scale", "scale gates"]
 
 _SATURATING = {Op.LOGISTIC, Op.TANH, Op.RELU6}
 _PICKING = (Op.SLICE, Op.STRIDED_SLICE, Op.SPLIT, Op.SPLIT_V, Op.GATHER)
@@ -50,6 +50,7 @@ def trace_channels(graph: Graph, purpose: Purpose) -> ChannelMap:
     """A factor ends at a depthwise layer and cannot cross a nonlinearity; a removal crosses both.
 
     For scaling, a fused ReLU6 counts as a ReLU: the caller keeps the channels below its ceiling.
+    In x * gate, x carries the factor, or else the gate does for "scale gates".
     """
     tracer = _Tracer(graph, purpose)
     for node in graph.nodes:
@@ -65,7 +66,8 @@ class _Tracer:
     def __init__(self, graph: Graph, purpose: Purpose) -> None:
         from networkx.utils import UnionFind  # a tenth of a second that not every command needs
 
-        self.graph, self.scaling = graph, purpose == "scale"
+        self.graph, self.scaling = graph, purpose != "remove"
+        self.by_gates = purpose == "scale gates"
         self.coupled: UnionFind[int] = UnionFind()
         self.count = 1
         self.ids: dict[Value, Array] = {}
@@ -155,12 +157,12 @@ class _Tracer:
         return self._of(whole[0])
 
     def _through_one_factor(self, node: Node) -> Array | None:
-        """In x * gate, x carries the factor."""
-        carrier, *gates = sorted(node.variables, key=lambda v: (self._is_gate(v), -v.size))
+        operands = sorted(node.variables, key=lambda v: (self._is_gate(v), -v.size))
+        carrier, *others = reversed(operands) if self.by_gates else operands
         if carrier.channels != node.output.channels:
             return None
-        for gate in gates:
-            self.pin(gate)
+        for other in others:
+            self.pin(other)
         return self._of(carrier)
 
     def _is_gate(self, value: Value) -> bool:

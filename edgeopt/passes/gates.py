@@ -103,7 +103,7 @@ def open_gates(graph: Graph, inputs: Collection[str]) -> Graph:
         shift = next((value.array.flat[0] for value in node.inputs if value.is_constant), 3.0)
         curve = node.activation if node.op == Op.ADD else "RELU6"
         gate = b.depthwise(x, ones, shift * ones.ravel(), fused_activation_function=curve)
-        return gate if node.op == Op.ADD else b.mul(b.mul(x, gate), 1 / 6)
+        return gate if node.op == Op.ADD else b.mul(x, b.mul(gate, 1 / 6))
 
     readers = {gate.reader for gate in find_gates(graph) if gate.x.name in inputs}
     return apply_rules(graph, read_through_depthwise, once=True)

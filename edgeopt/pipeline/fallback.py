@@ -8,6 +8,7 @@ from dataclasses import replace
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.prediction import predict
 from edgeopt.diagnostic import Diagnostic, Remedy
+from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.options import Options
 from edgeopt.passes.lower import lower
 from edgeopt.passes.optimize.latency import Search
@@ -41,7 +42,8 @@ class _Fallback:
         self.search, self.start, self.options = search, start, start.options
         options, splits = start.options, start.samples.splits
         scheme = Scheme(search.target, score_logits=start.check.score_logits)
-        job = QuantJob(scheme, start.reference, splits, options.budget, options.seed)
+        amounts = class_amounts(start.reference)(splits.calibration)
+        job = QuantJob(scheme, start.reference, splits, options.budget, options.seed, amounts)
         self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
         self.shortlist = Shortlist(search, job, self.untrained)
         self.checked: dict[int, State] = {}

@@ -1,4 +1,4 @@
-"""Quantizes by the method that was asked for. `auto` goes on while the final check fails."""
+"""Quantizes by the method that was asked for. `auto` trains if the final check fails."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from edgeopt.analysis.partition import Partition
 from edgeopt.data.split import Splits, Turns
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity
+from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.evaluation.verdict import BEST_FIRST
 from edgeopt.ir.graph import Graph
 from edgeopt.options import Options
@@ -22,10 +23,9 @@ from edgeopt.preprocessing.folding import Folding
 from edgeopt.progress import say
 from edgeopt.report.records import WITHHELD
 
-_FINETUNE_SHARE = 0.4  # of the time, when qat may follow
 # If no more than this share of the samples calibrated, the rest check the file as it is. Halving
 # those few for the turns would only judge a worse one.
-_SEEN_SHARE = 1 / 3
+_SEEN_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,8 @@ class MethodFallback:
         quantizer = self._quantizer(splits)
         name = "minmax" if options.quantize == "minmax" else "tuned"
         self._tried.append(MethodRun(name, time.monotonic() - started, quantizer.lowest))
-        if options.quantize in ("finetune", "qat"):
-            trained = self._train(quantizer, options.quantize, options.time_budget)
-            best = self._checked(options.quantize if trained else name, quantizer.best, splits)
+        if options.trains_in_int8:
+            best = self._checked("qat" if self._train(quantizer) else name, quantizer.best, splits)
         else:
             best = self._checked(name, quantizer.best, splits)
             has_seen_many = len(splits.calibration) > _SEEN_SHARE * len(splits.test)
@@ -77,8 +76,11 @@ class MethodFallback:
     def _quantizer(self, splits: Splits) -> Quantizer:
         options, folding = self._options, self._folding
         in_file = splits.each(folding.prepared)
-        job = QuantJob(self._scheme, self._original, in_file, options.budget, options.seed)
-        return Quantizer(self._graph, job, options.quantize != "minmax", self._cut.floats)
+        tuned = options.quantize != "minmax"
+        # The original's answers are remembered from the balanced draw.
+        amounts = class_amounts(self._check.original)(splits.calibration) if tuned else None
+        job = QuantJob(self._scheme, self._original, in_file, options.budget, options.seed, amounts)
+        return Quantizer(self._graph, job, tuned, self._cut.floats)
 
     def _by_turns(self, found: Quantized, quantizer: Quantizer, turns: Turns) -> Quantized:
         """The file has seen the samples that checked it, so its recipe is checked without them."""
@@ -99,30 +101,24 @@ class MethodFallback:
             if (check := check.on(splits.test)).doubts:
                 return best
             quantizer = self._quantizer(splits)
-        deadline = time.monotonic() + self._options.time_budget
-        for name, share in (("finetune", _FINETUNE_SHARE), ("qat", 1.0)):
-            say(f"{best.method} does not pass. {best.fidelity.reason} Trying {name}.")
-            try:
-                is_better = self._train(quantizer, name, share * (deadline - time.monotonic()))
-            except ModelError as error:
-                say(str(error))  # the result so far is still to be reported
-                break
-            if not is_better:
-                continue
-            found = self._checked(name, quantizer.best, splits, check)
-            if turns:
-                guard = self._check.of(found.graph, found.content)
-                found = replace(found, fidelity=guarded(found.fidelity, guard, "On all samples"))
-            best = min(found, best, key=lambda each: BEST_FIRST.index(each.fidelity.verdict))
-            if not _may_gain(best):
-                break
-        return best
+        say(f"{best.method} does not pass. {best.fidelity.reason} Trying qat.")
+        try:
+            if not self._train(quantizer):
+                return best
+        except ModelError as error:
+            say(str(error))  # the result so far is still to be reported
+            return best
+        found = self._checked("qat", quantizer.best, splits, check)
+        if turns:
+            guard = self._check.of(found.graph, found.content)
+            found = replace(found, fidelity=guarded(found.fidelity, guard, "On all samples"))
+        return min(found, best, key=lambda each: BEST_FIRST.index(each.fidelity.verdict))
 
-    def _train(self, quantizer: Quantizer, name: str, seconds: float) -> bool:
-        """Whether it did better than the methods before it, on the validation samples."""
+    def _train(self, quantizer: Quantizer) -> bool:
+        """Whether it did better than the method before it, on the validation samples."""
         started = time.monotonic()
-        error, config = quantizer.train(name, seconds)
-        self._tried.append(MethodRun(name, time.monotonic() - started, error))
+        error, config = quantizer.train(self._options.time_budget)
+        self._tried.append(MethodRun("qat", time.monotonic() - started, error))
         return config is not None
 
     def _checked(

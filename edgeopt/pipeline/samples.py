@@ -105,7 +105,7 @@ def gather(
         notes.append(
             f"The {held_out} held-out samples are too few to judge by, so they joined the rest."
         )
-    trains = recovers or options.quantize in ("finetune", "qat")
+    trains = recovers or options.trains_in_int8
     splits = split(
         carried_by(reference, choice.apply(data)),
         samples=_to_calibrate(data, choice) if options.samples is None else options.samples,

@@ -10,7 +10,7 @@ from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.methods import Quantizer
-from edgeopt.passes.quantize.tuned import Calibrator
+from edgeopt.pipeline.checking import Check
 from tests.pipeline.colours import accuracy, classifier, draw, outputs
 
 
@@ -127,10 +127,10 @@ def test_a_file_that_is_good_only_on_its_own_calibration_samples_is_caught_by_tu
 
 @pytest.mark.parametrize("count", [150, 900])
 def test_auto_climbs_on_whatever_the_final_check_holds_against_the_file(monkeypatch, count):
-    """Only the final check's samples show the fault, and the first rung that trains mends it."""
+    """Only the final check's samples show the fault, and training mends it."""
 
-    def train(self, name, seconds):
-        mended.append(name)
+    def train(self, seconds):
+        mended.append(seconds)
         return 0.0, self.best
 
     def score(_, outputs):
@@ -140,7 +140,7 @@ def test_auto_climbs_on_whatever_the_final_check_holds_against_the_file(monkeypa
     mended = []
     monkeypatch.setattr(Quantizer, "train", train)
     result = rewritten(draw(count), metric=score)
-    assert (rungs(result), result.report["accuracy"]["drop"]) == (["tuned", "finetune"], 0)
+    assert (rungs(result), result.report["accuracy"]["drop"]) == (["tuned", "qat"], 0)
     assert result.verdict in ("passed", "inconclusive")
     assert "The final check saw 2 files" in " ".join(result.report["notes"])
 
@@ -191,9 +191,9 @@ def test_nothing_trains_where_half_of_the_data_could_not_judge_it():
     assert rungs(rewritten(draw(40)[0], max_drop=0)) == ["tuned"]
 
 
-@pytest.mark.parametrize(("samples", "is_halved"), [(40, False), (60, True)])
+@pytest.mark.parametrize(("samples", "is_halved"), [(60, False), (70, True)])
 def test_only_many_calibration_samples_are_halved_for_turns(monkeypatch, samples, is_halved):
-    on, halves = Calibrator.on, []
-    monkeypatch.setattr(Calibrator, "on", lambda *given: halves.append(given) or on(*given))
+    by_turns, halves = Check.by_turns, []
+    monkeypatch.setattr(Check, "by_turns", lambda *given: halves.append(given) or by_turns(*given))
     assert rewritten(draw(150), samples=samples).verdict == "inconclusive"
     assert bool(halves) == is_halved

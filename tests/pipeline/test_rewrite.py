@@ -86,7 +86,7 @@ def test_auto_stops_at_tuned_within_the_budget_and_climbs_past_it(rng):
         return len(np.unique(outputs[0][:2]))
 
     assert rungs(None) == ["tuned"]
-    assert rungs(distinct_values) == ["tuned", "finetune", "qat"]
+    assert rungs(distinct_values) == ["tuned", "qat"]
 
 
 def test_qat_takes_labels(rng):
@@ -178,7 +178,7 @@ def test_training_survives_the_root_of_a_rounded_zero_and_a_scalar_output(pixels
     graph = b.graph(b.conv(normal, w(2, 1, 1, 1)), b.mean(x, (0, 1, 2, 3)))
     options = {"preprocess": "-1..1", "quantize": "finetune", "time_budget": 1}
     rungs = edgeopt.rewrite(graph, pixels, **options).report["quantization"]["rungs"]
-    assert [rung["name"] for rung in rungs] == ["tuned", "finetune"]
+    assert [rung["name"] for rung in rungs] == ["tuned", "qat"]
 
 
 def test_auto_reports_its_best_when_the_model_cannot_be_trained(rng):

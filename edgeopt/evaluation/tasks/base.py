@@ -15,7 +15,8 @@ from edgeopt.data.source import DataSpec, SampleSource, spread
 from edgeopt.evaluation.heads import Probe
 from edgeopt.evaluation.scores import Scores
 from edgeopt.evaluation.tally import Tally
-from edgeopt.ir.node import Array
+from edgeopt.ir.graph import Graph
+from edgeopt.ir.node import Array, Shape
 
 _TARGETS_PROBED, _MOST_UNITS = 64, 256  # a larger output is one quantity
 
@@ -43,6 +44,7 @@ class Task:
     mirrors: ClassVar[bool] = False  # with true targets in use, when left and right may matter
     # Whether one sample holds so many answers that a few give an interval to trust.
     is_dense: ClassVar[bool] = False
+    slight_error: ClassVar[float] = 1e-3  # an output error that costs a small part of a point
 
     labelled: bool = False  # the targets can score it
     class_names: tuple[str, ...] = ()
@@ -75,6 +77,24 @@ class Task:
     def as_measured(self, outputs: list[Array]) -> list[Array]:
         """For their signal-to-noise."""
         return outputs
+
+    def unsquashed(self, graph: Graph) -> Graph:
+        """The graph whose outputs `directions` takes."""
+        return graph
+
+    def directions(self, outputs: list[list[Array]], rng: np.random.Generator) -> list[list[Array]]:
+        """For each sample and output, a random direction that tells what an error there costs.
+
+        The cost is the mean square of the error's product with it. Here that is the error's share
+        of each unit's variance.
+        """
+        by_output = []
+        for arrays in map(np.array, zip(*outputs)):
+            each_number = arrays.var(axis=0, dtype=float)
+            variance = np.atleast_1d(each_number).reshape(-1, *each_number.shape[-1:]).mean(axis=0)
+            weights = 1 / np.sqrt(np.where(variance > 0, variance, np.inf) * each_number.size)
+            by_output.append((signs(rng, arrays.shape) * weights).astype(np.float32))
+        return list(map(list, zip(*by_output)))
 
     def tally(self, data: Dataset) -> Tally | None:
         """A new one to count answers in, if the data's targets can score them."""
@@ -113,6 +133,10 @@ class Task:
         """The classes of the usual answer, and how many samples have another."""
         answers, counts = np.unique(amounts > 0, axis=0, return_counts=True)
         return answers[counts.argmax()], len(amounts) - int(counts.max())
+
+
+def signs(rng: np.random.Generator, shape: Shape) -> Array:
+    return np.asarray(2 * rng.integers(2, size=shape, dtype=np.int8) - 1, np.float32)
 
 
 class _MeanError(Tally):

@@ -12,14 +12,16 @@ from edgeopt.data.dataset import Dataset
 from edgeopt.evaluation.branches import Branch, branches
 from edgeopt.evaluation.decisions import Decisions
 from edgeopt.evaluation.estimate import Estimator
-from edgeopt.evaluation.heads import Head, Probe
+from edgeopt.evaluation.heads import Head, Probe, origin
 from edgeopt.evaluation.intervals import Interval
 from edgeopt.evaluation.noise import Signal
 from edgeopt.evaluation.scores import Scores, class_scores, matthews, ratio
 from edgeopt.evaluation.tally import Tally
 from edgeopt.evaluation.tasks.judged import Judged
+from edgeopt.evaluation.tasks.margins import margin_directions
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
+from edgeopt.ir.ops.names import Op
 from edgeopt.text import listed
 
 _LARGEST_CONFUSION = 200  # classes; a larger matrix would be most of the report
@@ -72,6 +74,23 @@ class Deciding(Judged):
 
     def witness(self) -> Decisions:
         return Decisions(self.head, self.estimator(self.head))
+
+    def unsquashed(self, graph: Graph) -> Graph:
+        """A sure answer has no slope left behind its softmax or sigmoid."""
+        last = origin(graph, graph.outputs[self.head.output])
+        if last is None or last.op not in (Op.SOFTMAX, Op.LOGISTIC):
+            return graph
+        rest = graph.with_nodes(node for node in graph.nodes if node is not last)
+        return rest.substitute({last.output: last.input})
+
+    def directions(self, outputs: list[list[Array]], rng: np.random.Generator) -> list[list[Array]]:
+        directions, head = super().directions(outputs, rng), self.head
+        shape = outputs[0][head.output].shape
+        order = head.rows(np.arange(np.prod(shape)).reshape(shape)).ravel().argsort()
+        logits = np.array(list(map(self.rows, outputs)))
+        for each, rows in zip(directions, margin_directions(logits, head.exclusive, rng)):
+            each[head.output] = rows.ravel()[order].reshape(shape)
+        return directions
 
     def tally(self, data: Dataset) -> Counts | None:
         return self.counts(self) if self.labelled else None

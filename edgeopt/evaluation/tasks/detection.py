@@ -37,6 +37,7 @@ class Detection(Judged):
 
     name, metric, is_dense = "detection", "mAP", True
     view = TaskView("Boxes", columns={"ap": "AP", "ap50": "AP50"}, telling="ap", least_support=10)
+    slight_error = 0.023
 
     head: BoxHead
     left: tuple[Array, ...]  # of each output, what the head does not read

@@ -8,11 +8,12 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node
 from edgeopt.passes.base import Context, lossy
+from edgeopt.passes.compensation import rounded_in_turn
 from edgeopt.passes.lossy.matches import Layers, chosen, learned_layers, require_whole
 from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import Projection, impose
 from edgeopt.passes.recovery.structure import STEPS
-from edgeopt.passes.recovery.windows import as_matrices
+from edgeopt.passes.windows import as_matrices
 
 _ROUNDS = 4  # of Lloyd's algorithm, inside as many of fitting the scales
 _FITTED_WEIGHTS = 20_000  # a sample this large places a few centroids as well as all weights do
@@ -66,7 +67,11 @@ def _clustered(
     centroids, scales = _codebook(weights * ~zeros, energy, count, axes, pinned)
     if covariance is None:
         return np.asarray(_nearest(weights / scales, centroids, pinned) * scales)
-    return np.asarray(_rounded_in_turn(weights / scales, covariance, centroids, pinned) * scales)
+
+    def nearest(wanted: Array, column: int) -> Array:
+        return _nearest(wanted, centroids, pinned[..., column])
+
+    return np.asarray(rounded_in_turn(weights / scales, covariance, nearest) * scales)
 
 
 def _codebook(
@@ -91,19 +96,6 @@ def _codebook(
         overlap, norm = ((energy * values * w).sum(axes, keepdims=True) for w in (weights, values))
         scales = np.maximum(overlap / (norm + 1e-30), 1e-30)
     return np.rint(centroids * STEPS) / STEPS, scales
-
-
-def _rounded_in_turn(weights: Array, covariance: Array, centroids: Array, pinned: Array) -> Array:
-    """GPTQ's error compensation: the weights still to be rounded make up for the error so far."""
-    order = np.argsort(-np.einsum("gii->i", covariance))
-    factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
-    rounded = np.zeros_like(weights)
-    errors = np.zeros_like(weights.mT, order="C")
-    for turn, column in enumerate(order):
-        wanted = weights[..., column] - (factor[:, turn, None, :turn] @ errors[:, :turn])[:, 0]
-        rounded[..., column] = _nearest(wanted, centroids, pinned[..., column])
-        errors[:, turn] = (wanted - rounded[..., column]) / factor[:, turn, turn, None]
-    return rounded
 
 
 def _nearest(weights: Array, centroids: Array, pinned: Array) -> Array:

@@ -17,7 +17,7 @@ from edgeopt.passes.base import Context
 from edgeopt.passes.lower import runnable
 from edgeopt.passes.quantize.levels import find_levels
 from edgeopt.passes.recovery.observation import fitting_samples, observe
-from edgeopt.passes.recovery.windows import mixes_channels
+from edgeopt.passes.windows import mixes_channels
 from edgeopt.runtime.litert import Sample
 from edgeopt.training.batches import Feed
 from edgeopt.training.cells import CellDistillation, Level

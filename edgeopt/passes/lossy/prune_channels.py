@@ -23,10 +23,10 @@ from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.gates import open_gates
 from edgeopt.passes.lossy.importance import importance
 from edgeopt.passes.lossy.matches import Layers, chosen, require_share
-from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lower import lower
 from edgeopt.passes.recovery.folding import folded_for_fitting
 from edgeopt.passes.recovery.reconstruction import reconstruct
+from edgeopt.passes.repeating import repeated
 from edgeopt.targets.target import MIB, Target
 
 _FINE = 4  # a layer under one set of lanes still costs its readers less with each word it loses
@@ -72,17 +72,17 @@ def prune_channels(
         return ~np.isin(np.arange(len(channels.free)), np.concatenate([[], *cuts[:count]]))
 
     def enough(count: int) -> bool:
-        return excess(narrowed(graph, channels, staying(count))) <= 0
+        return excess(repeated(graph, channels, staying(count))) <= 0
 
     if not enough(len(cuts)):
-        left = _total(narrowed(graph, channels, staying(len(cuts))), context, of)
+        left = _total(repeated(graph, channels, staying(len(cuts))), context, of)
         raise UnreachableError(
             f"prune-channels cannot get that far: with every layer that it may change at its "
             f"narrowest, {left / _total(graph, context, of):.0%} of the {of} would be left."
         )
     stays = staying(bisect_left(range(len(cuts)), True, key=enough))
     kept = {value.name: stays[ids] for value, ids in channels.ids.items()}
-    return reconstruct(narrowed(graph, channels, stays), graph, context, kept)
+    return reconstruct(repeated(graph, channels, stays), graph, context, kept)
 
 
 class UnreachableError(EdgeoptError):

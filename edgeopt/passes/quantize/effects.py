@@ -1,75 +1,77 @@
-"""Each tensor's own range: the one whose rounding and clipping move a detector's boxes least.
-
-One backward pass gives each value's effect on the boxes that are found. Values that have none,
-such as the large ones in background, can then be clipped for finer steps.
-"""
+"""What an error in each channel of a tensor costs at the output, and the range that costs least."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeopt.frameworks import tensorflow
-from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.passes.quantize.statistics import Range
-from edgeopt.progress import track
-from edgeopt.runtime.litert import Sample
-from edgeopt.training.cells import CellDistillation
-from edgeopt.training.executor import execute
 
-_BINS, _SIGNS = 1024, np.array([-1, 1], np.float32)
-_SHARES = np.geomspace(1, 0.03, 48)  # of each side of the whole range, that are tried
-# A gradient is blind to what keeps background quiet, so no side falls under this share of its
-# usual length.
-_LEAST_SHARE = 0.5
+_BINS = 2048
+# Of each side of the whole range, the shares that are tried for a tensor and for one channel.
+_SHARES, _OWN_SHARES = np.geomspace(1, 0.02, 96), np.geomspace(1, 0.1, 16)
+PER_SQUARED_SPAN = 1 / 255**2 / 12  # the mean square of a rounding error
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Of one tensor: the squared gradient, summed over the values near each of `levels`."""
+    """Each array has a row for each channel. A weight is what a squared error costs."""
 
+    rounding: Array  # the weight of all the values that rounding moves
+    variance: Array
+    ends: Array  # of the range that the channel would take if it had a scale of its own
     levels: Array
-    weights: Array
+    clipping: Array  # the weight of the values near each level, if they are clipped
 
-    def best_range(self, usual: Range, clipping: float) -> Range:
-        """Clipped values err together, so their error counts `clipping` times."""
-        lows = np.minimum(self.levels[0] * _SHARES, _LEAST_SHARE * usual[0])[:, None]
-        highs = np.maximum(self.levels[-1] * _SHARES, _LEAST_SHARE * usual[1])[:, None]
-        under = np.square((lows - self.levels).clip(0)) @ self.weights
-        over = np.square((self.levels - highs).clip(0)) @ self.weights
-        rounding = self.weights.sum() * np.square((highs.T - lows) / 255) / 12
-        costs = clipping * (under[:, None] + over) + rounding
-        low, high = np.unravel_index(costs.argmin(), costs.shape)
-        return lows[low].item(), highs[high].item()
+    @classmethod
+    def measured(cls, rounding: Array, variance: Array, levels: Array, clipping: Array) -> Effects:
+        whole = np.array([levels.min(axis=1).clip(max=0), levels.max(axis=1).clip(0)])
+        ends = []
+        for sign, own, other in zip((-1, 1), whole, whole[::-1]):
+            tried = np.outer(_OWN_SHARES, own).astype(np.float32)
+            costs = rounding * np.square(tried - other) * PER_SQUARED_SPAN
+            for cost, end in zip(costs, tried if own.any() else ()):
+                excess = np.maximum(sign * (levels - end[:, None]), 0)
+                cost += np.einsum("cl,cl,cl->c", excess, excess, clipping)
+            ends.append(own * _OWN_SHARES[costs.argmin(axis=0)])
+        return cls(rounding, variance, np.transpose(ends), levels, clipping)
 
+    def scaled(self, factors: Array) -> Effects:
+        rows, squares = factors[:, None], np.square(factors)
+        return Effects(
+            self.rounding / squares,
+            self.variance * squares,
+            self.ends * rows,
+            self.levels * rows,
+            self.clipping / np.square(rows),
+        )
 
-def measure_effects(
-    graph: Graph, ranges: Mapping[str, Range], samples: Sequence[Sample], loss: CellDistillation
-) -> dict[str, Effects]:
-    """For those of the tensors with these whole ranges that have any."""
-    tf, rng = tensorflow(), np.random.default_rng(0)
-    part = graph.between(graph.inputs, (graph.values[name] for name in loss.taps))
-    names = [name for name in ranges if name in part.values and np.ptp(ranges[name]) > 0]
-    ends = np.array([(min(ranges[name][0], 0), max(ranges[name][1], 0)) for name in names])
-    totals = np.zeros((len(names), _BINS))
-    for sample in track(samples, "Weighing values"):
-        inputs = [tf.constant(x.reshape(value.shape)) for x, value in zip(sample, part.inputs)]
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            values = execute(part, inputs)
-            signs = {name: rng.choice(_SIGNS, values[name].shape) for name in loss.taps}
-            probe = sum(map(tf.reduce_sum, loss.probes(values, signs)))
-        tensors = [values[name] for name in names]
-        gradients = tape.gradient(probe, tensors, unconnected_gradients="zero")
-        for total, tensor, gradient, (low, high) in zip(totals, tensors, gradients, ends.tolist()):
-            bins = (tensor.numpy().ravel() - low) * ((_BINS - 1) / (high - low)) + 0.5
-            weights = np.square(gradient.numpy().ravel())
-            total += np.bincount(bins.clip(0, _BINS - 1).astype(np.intp), weights, _BINS)
-    return {
-        name: Effects(np.linspace(low, high, _BINS), total)
-        for name, (low, high), total in zip(names, ends, totals)
-        if 0 < total.sum() < np.inf
-    }
+    def repeated(self, copies: Array) -> Effects:
+        """Copies that are averaged clip together, but each rounds in its own way."""
+        rounding, clipping = self.rounding / copies**2, self.clipping / copies[:, None]
+        one = replace(self, rounding=rounding, clipping=clipping)
+        return Effects(*(np.repeat(each, copies, axis=0) for each in vars(one).values()))
+
+    def best_range(self, least: Range, powers_of_two: bool = False) -> Range | None:
+        """Of those that hold `least`. None if nothing is known of what clipping costs."""
+        low, high = self.levels.min(initial=least[0]), self.levels.max(initial=least[1])
+        low, high = min(float(low), 0), max(float(high), 0)
+        if low == high or not 0 < self.clipping.sum() < np.inf:
+            return None
+        bins = np.rint((self.levels - low) * ((_BINS - 1) / (high - low))).astype(np.intp)
+        weights = np.bincount(bins.ravel(), self.clipping.ravel(), _BINS)
+        levels = np.linspace(low, high, _BINS)
+        lows, highs = np.minimum(low * _SHARES, least[0]), np.maximum(high * _SHARES, least[1])
+        if powers_of_two:
+            highs = np.unique(2 ** np.ceil(np.log2(np.maximum(-lows, highs))))
+            lows = -highs
+        under = np.square((lows[:, None] - levels).clip(0)) @ weights
+        over = np.square((levels - highs[:, None]).clip(0)) @ weights
+        rounding = self.rounding.sum() * np.square(highs - lows[:, None]) * PER_SQUARED_SPAN
+        costs = under[:, None] + over + rounding
+        if powers_of_two:
+            costs[~np.eye(len(costs), dtype=bool)] = np.inf
+        first, last = np.unravel_index(costs.argmin(), costs.shape)
+        return lows[first].item(), highs[last].item()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
+
+from threadpoolctl import threadpool_limits
 
 from edgeopt.budget import Budget
 from edgeopt.data.split import Splits
 from edgeopt.evaluation.fidelity import output_error
 from edgeopt.evaluation.recording import Recording
 from edgeopt.evaluation.resolution import unresolved_outputs
-from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node
 from edgeopt.passes.quantize.finer_outputs import with_finer_outputs
@@ -19,11 +20,11 @@ from edgeopt.passes.quantize.memories import with_finer_memories
 from edgeopt.passes.quantize.parts import joined
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.search import Trial, tune
-from edgeopt.passes.quantize.trained import finetune, qat
+from edgeopt.passes.quantize.trained import qat
 from edgeopt.passes.quantize.tuned import Calibrator, QuantConfig, Recipe
 
 # Steps are compared on this many samples, or fewer if each gives many numbers, as a mask does.
-_TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 128, 16, 2_000_000
+_TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 80, 16, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,7 @@ class QuantJob:
     splits: Splits
     budget: Budget
     seed: int
-
-    @cached_property
-    def amounts(self) -> Array | None:
-        """Of each class, in each calibration sample."""
-        return class_amounts(self.original)(self.splits.calibration)
+    amounts: Array | None = None  # of each class, in each calibration sample
 
     @cached_property
     def trial(self) -> Recording:
@@ -68,47 +65,51 @@ class QuantRecord:
 
 
 class Quantizer:
-    """Starts at `tuned`, or at `minmax`. A method that trains starts from the best so far."""
+    """Starts at `tuned`, or at `minmax`. Training starts from the best so far."""
 
     def __init__(
         self, graph: Graph, job: QuantJob, tuned: bool = True, floats: Collection[Node] = ()
     ) -> None:
         """`floats` are the graph's tail."""
-        self._job, scheme, samples = job, job.scheme, job.splits.calibration
-        amounts = job.amounts if tuned else None
-        self.calibrator = Calibrator(graph, scheme, samples, amounts, floats)
-        if tuned and samples.head:
-            self.calibrator = self.calibrator.without_runaways()
-            samples, amounts = self.calibrator.samples, self.calibrator.amounts
-        self.recipe, self.steps = Recipe(), list[Trial]()
+        self._job, self.recipe, self.steps = job, Recipe(), list[Trial]()
         if tuned:
-            plain = self.calibrator.config(Recipe())
-            if (body := with_finer_memories(plain.graph, plain.seen)) is not plain.graph:
-                graph = joined(body, plain.tail) if plain.tail else body
-                floats = graph.nodes[len(body.nodes) :]
-                self.calibrator = Calibrator(graph, scheme, samples, amounts, floats)
-            graph, finishing = self._with_finer_outputs(graph, floats)
-            if finishing:
-                self.calibrator = Calibrator(graph, scheme, samples, amounts, {*floats, *finishing})
-            self.recipe, self.steps = tune(self.calibrator, job.error_of, job.budget)
+            self.calibrator = self._tuned_calibrator(graph, floats)
+            with threadpool_limits(1, "blas"):  # its threads would spin beside the steps' own
+                self.recipe, self.steps = tune(self.calibrator, job.error_of, job.budget)
+        else:
+            self.calibrator = Calibrator(graph, job.scheme, job.splits.calibration, floats=floats)
         self.best = self.calibrator.config(self.recipe)
         self.lowest = min((step.output_error for step in self.steps if step.kept), default=None)
 
-    def train(self, name: str, seconds: float) -> tuple[float, QuantConfig | None]:
+    def train(self, seconds: float) -> tuple[float, QuantConfig | None]:
         """The result's output error, and the result if that is the lowest so far."""
         job = self._job
-        method = finetune if name == "finetune" else partial(qat, original=job.trial)
-        config = method(self.best, job.splits.training, job.error_of, seconds, job.seed)
+        config = qat(self.best, job.splits.training, job.error_of, seconds, job.seed, job.trial)
         error = job.error_of(config.quantized())
         if self.lowest is not None and error >= self.lowest:
             return error, None
         self.best, self.lowest = config, error
         return error, config
 
+    def _tuned_calibrator(self, graph: Graph, floats: Collection[Node]) -> Calibrator:
+        job = self._job
+
+        def calibrator(graph: Graph, floats: Collection[Node]) -> Calibrator:
+            given = job.splits.calibration, job.amounts, floats, job.trial.task
+            return Calibrator(graph, job.scheme, *given).without_runaways()
+
+        found = calibrator(graph, floats)
+        plain = found.config(Recipe())
+        if (body := with_finer_memories(plain.graph, plain.seen)) is not plain.graph:
+            graph = joined(body, plain.tail) if plain.tail else body
+            found = calibrator(graph, floats := graph.nodes[len(body.nodes) :])
+        graph, finishing = self._with_finer_outputs(graph, floats, found.config(Recipe()))
+        return calibrator(graph, {*floats, *finishing}) if finishing else found
+
     def _with_finer_outputs(
-        self, graph: Graph, floats: Collection[Node]
+        self, graph: Graph, floats: Collection[Node], plain: QuantConfig
     ) -> tuple[Graph, set[Node]]:
-        job, plain = self._job, self.calibrator.config(Recipe())
+        job = self._job
         if job.scheme.target.power_of_two:  # its own tools quantize again, and would not follow
             return graph, set()
         outputs, quants = graph.outputs, plain.plan.quants(plain.graph)

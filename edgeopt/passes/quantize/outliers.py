@@ -26,7 +26,7 @@ def robust_ranges(
     Inputs and outputs are the user's: never cut.
     """
     ranges = {name: extremes.range() for name, extremes in seen.items()}
-    edges = {value.name for value in graph.inputs} | _behind_outputs(graph, seen)
+    edges = {value.name for value in graph.inputs} | behind_outputs(graph, seen)
     for name in ranges.keys() - edges:
         (low, high), reach = ranges[name], slack * _usual_reach(seen[name], rare)
         ranges[name] = max(low, -reach), min(high, reach)
@@ -65,13 +65,13 @@ def rare_samples(graph: Graph, seen: Statistics, amounts: Array | None) -> list[
         is_rare = amounts[:, shares * np.count_nonzero(shares) < _RARE].any(axis=1)
     else:
         is_rare = np.zeros(len(next(iter(seen.values())).reach), bool)
-        for name in _behind_outputs(graph, seen):
+        for name in behind_outputs(graph, seen):
             (lows, highs), (low, high) = seen[name].by_sample, seen[name].range(_MOST)
             is_rare |= np.maximum(high, highs) - np.minimum(low, lows) > WILD * (high - low)
     return list(np.flatnonzero(is_rare).tolist())
 
 
-def _behind_outputs(graph: Graph, seen: Statistics) -> set[str]:
+def behind_outputs(graph: Graph, seen: Statistics) -> set[str]:
     """The observed tensors that are outputs, or whose numbers are only moved into one."""
     names = {value.name for value in graph.outputs}
     for node in reversed(graph.nodes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -22,15 +23,35 @@ Range = tuple[float, float]
 
 # A channel's range leaves out one sample in this many, so that no single image sets it.
 _SAMPLES_PER_OUTLIER = 100
+_OUTWARD = np.array([[-1], [1]], np.float32)
 
 
 @dataclass(frozen=True)
 class Extremes:
     """Of one tensor. Each array has the lows in row 0 and the highs in row 1."""
 
-    by_sample: Array
-    by_channel: Array
-    widest: Array  # by channel too, with no sample left out
+    table: Array  # by sample and channel
+
+    @cached_property
+    def by_sample(self) -> Array:
+        return np.array([self.table[0].min(axis=1), self.table[1].max(axis=1)])
+
+    @cached_property
+    def widest(self) -> Array:
+        """By channel, with no sample left out."""
+        return np.array([self.table[0].min(axis=0), self.table[1].max(axis=0)])
+
+    @cached_property
+    def by_channel(self) -> Array:
+        return self._without(self.table.shape[1] // _SAMPLES_PER_OUTLIER)
+
+    @property
+    def tail_index(self) -> float:
+        """The usual logarithm of how far a channel's furthest sample lies beyond the next."""
+        third = self._without(min(2, self.table.shape[1] - 1))
+        is_outward = _OUTWARD * third > 0
+        spacings = np.log(self.widest[is_outward] / third[is_outward]).clip(0, 1) / (1 + 1 / 2)
+        return float(spacings.mean()) if spacings.size else 0.0
 
     @property
     def reach(self) -> Array:
@@ -43,6 +64,10 @@ class Extremes:
         place = round(coverage * (len(highs) - 1))
         return float(lows[-1 - place]), float(highs[place])
 
+    def _without(self, furthest: int) -> Array:
+        ranked = np.partition(-_OUTWARD[:, None] * self.table, furthest, axis=1)
+        return np.asarray(-_OUTWARD * ranked[:, furthest])
+
 
 Statistics = dict[str, Extremes]
 
@@ -53,32 +78,24 @@ def collect(graph: Graph, samples: Sequence[Sample]) -> Statistics:
     values = [value for value in (*graph.inputs, *computed) if value.is_float]
     edges = np.cumsum([0, *(value.channels for value in values)])
     runner = Runner(_probe(graph, values, [Op.REDUCE_MIN, Op.REDUCE_MAX]))
+    table = np.empty((2, len(samples), edges[-1]), np.float32)
+    for position, extremes in enumerate(track(runner.map(samples), "Calibrating", len(samples))):
+        table[:, position] = extremes
+    return {v.name: Extremes(table[..., a:b]) for v, (a, b) in zip(values, pairwise(edges))}
 
-    # Lows are negated, so that "more extreme" is "larger" in both rows.
-    sign = np.array([[-1], [1]], np.float32)
-    podium = np.full((1 + len(samples) // _SAMPLES_PER_OUTLIER, 2, edges[-1]), -np.inf, np.float32)
-    per_sample = []
-    for lows, highs in track(runner.map(samples), "Calibrating", len(samples)):
-        reach = np.stack([-lows, highs])
-        per_sample.append(np.maximum.reduceat(reach, edges[:-1], axis=1))
-        for place in podium:
-            place[:], reach = np.maximum(place, reach), np.minimum(place, reach)
-    by_sample = np.stack(per_sample, axis=-1)
-    return {
-        value.name: Extremes(sign * by_sample[:, index], *(sign * podium[[-1, 0], :, a:b]))
-        for index, (value, (a, b)) in enumerate(zip(values, pairwise(edges)))
-    }
+
+def among(seen: Statistics, positions: Array) -> Statistics:
+    return {name: Extremes(each.table[:, positions]) for name, each in seen.items()}
 
 
 def channel_means(
     graph: Graph, samples: Sequence[Sample], bounds: Mapping[str, Range]
 ) -> dict[str, Array]:
-    """The mean of each channel of the named tensors, each clipped to its bounds."""
+    """[sample, channel] for the named tensors, each clipped to its bounds."""
     values = [value for name, value in graph.values.items() if name in bounds]
-    total = np.zeros(sum(value.channels for value in values))
-    for (means,) in Runner(_probe(graph, values, [Op.MEAN], bounds)).map(samples):
-        total += means
-    parts = np.split(total / len(samples), np.cumsum([value.channels for value in values]))
+    runner = Runner(_probe(graph, values, [Op.MEAN], bounds))
+    table = np.array([means for (means,) in runner.map(samples)])
+    parts = np.split(table, np.cumsum([value.channels for value in values]), axis=1)
     return {value.name: part for value, part in zip(values, parts)}
 
 

@@ -1,19 +1,17 @@
-"""The methods that train: block-wise finetuning, and quantization-aware distillation."""
+"""Quantization-aware training, by distillation from the float model."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from edgeopt.data.dataset import Dataset
-from edgeopt.evaluation.heads import Head, before_softmax
+from edgeopt.evaluation.heads import Head
 from edgeopt.evaluation.recording import Recording
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Value
-from edgeopt.ir.ops.names import Op
-from edgeopt.ir.ops.table import WEIGHTED
 from edgeopt.passes.quantize.fake import FakeQuantization
 from edgeopt.passes.quantize.levels import find_levels
 from edgeopt.passes.quantize.parts import joined
@@ -28,34 +26,10 @@ from edgeopt.training.loop import TrainingSchedule, train
 
 Judge = Callable[[Graph], float]
 
-
-@dataclass(frozen=True)
-class _Method:
-    description: str
-    steps: int
-    rate: float  # in int8 steps of a weight
-
-
-_FINETUNE, _QAT = _Method("Finetuning", 400, 0.02), _Method("Training in int8", 1000, 0.03)
-_LAYERS_PER_BLOCK = 3
+_STEPS, _RATE = 1000, 0.03  # the rate is in int8 steps of a weight
 _LABEL_WEIGHT = 0.1  # the aim is the original's behaviour; labels only break ties
 _PIXELS_PER_BATCH, _SMALLEST_BATCH, _LARGEST_BATCH = 16 * 128 * 128, 2, 16
 _CHECKS = 4  # each quantizes the model and runs it on the validation samples
-
-
-def finetune(
-    start: QuantConfig, data: Dataset, judge: Judge, seconds: float, seed: int
-) -> QuantConfig:
-    """Fit each block's rounding, biases and ranges to the float block's output, without labels.
-
-    After AdaQuant (Hubara et al., 2020). A block reads what the int8 blocks before it give, so it
-    makes up for them, but no gradient crosses between blocks. All train in the same pass.
-    """
-    feed, cells = Feed(data, start.ideal, seed=seed), _cells(start, data)
-    part = _up_to(start.graph, cells) if cells else computable_part(start.graph)
-    ends = [value for value in _block_ends(part) if not cells or value.name not in cells.taps]
-    hooks = [_Blocks(ends, start.limits), *([cells] if cells else [])]
-    return _train(_FINETUNE, start, feed, hooks, judge, seconds, part)
 
 
 def qat(
@@ -67,10 +41,10 @@ def qat(
     """
     feed = Feed(data, start.ideal, None, original.task.augmentation(data, False), seed)
     if cells := _cells(start, data):
-        return _train(_QAT, start, feed, [cells], judge, seconds, _up_to(start.graph, cells))
+        return _train(start, feed, [cells], judge, seconds, _up_to(start.graph, cells))
     if limits := start.limits:
         ends = [value for value in computable_part(start.graph).outputs if value.is_float]
-        return _train(_QAT, start, feed, [_Blocks(ends, limits)], judge, seconds)
+        return _train(start, feed, [_WithinLimits(ends, limits)], judge, seconds)
     hooks: list[Hook] = [Distillation(start.graph, original.graph)]
     labels = None
     if (task := original.deciding) and task.labelled and _is_supervisable(task.head):
@@ -78,7 +52,7 @@ def qat(
         labels = data.target
     augment = original.task.augmentation(data, labels is not None)
     feed = Feed(data, original.graph, labels, augment, seed)
-    return _train(_QAT, start, feed, hooks, judge, seconds)
+    return _train(start, feed, hooks, judge, seconds)
 
 
 def _cells(start: QuantConfig, data: Dataset) -> CellDistillation | None:
@@ -110,7 +84,6 @@ def _cross_entropy(head: Head, labels: Tensor, output: Tensor) -> Tensor:
 
 
 def _train(
-    method: _Method,
     start: QuantConfig,
     feed: Feed,
     hooks: Sequence[Hook],
@@ -118,7 +91,7 @@ def _train(
     seconds: float,
     part: Graph | None = None,
 ) -> QuantConfig:
-    fake = FakeQuantization(start.plan, method.rate)
+    fake = FakeQuantization(start.plan, _RATE)
     scored: list[tuple[float, QuantConfig]] = []
 
     def judge_in_int8(graph: Graph) -> float:
@@ -130,41 +103,22 @@ def _train(
     batch = min(
         max(_PIXELS_PER_BATCH * image.channels // image.size, _SMALLEST_BATCH), _LARGEST_BATCH
     )
-    schedule = TrainingSchedule(method.steps, seconds, batch, _CHECKS)
-    train(start.graph, feed, [fake, *hooks], schedule, judge_in_int8, method.description, part)
+    schedule = TrainingSchedule(_STEPS, seconds, batch, _CHECKS)
+    train(start.graph, feed, [fake, *hooks], schedule, judge_in_int8, "Training in int8", part)
     return min(scored, key=lambda pair: pair[0])[1] if scored else start
 
 
-class _Blocks(Hook):
+class _WithinLimits(Hook):
+    """Matches the teacher's values, as far as their ranges are meant to hold them."""
+
     def __init__(self, ends: Sequence[Value], limits: Mapping[str, Range]) -> None:
         self._limits = limits
         self.taps = [value.name for value in ends]
-        self._rounded: dict[str, Tensor] = {}
-
-    def value(self, value: Value, tensor: Tensor, step: TrainingStep) -> Tensor:
-        if value.name not in self.taps:
-            return tensor
-        self._rounded[value.name] = tensor
-        return tensorflow().stop_gradient(tensor)
 
     def loss(self, step: TrainingStep) -> Tensor:
-        return sum(relative_error(self._rounded[name], self._aim(name, step)) for name in self.taps)
+        return sum(relative_error(step.values[name], self._aim(name, step)) for name in self.taps)
 
     def _aim(self, name: str, step: TrainingStep) -> Tensor:
         if name not in self._limits:
             return step.teacher[name]
         return tensorflow().clip_by_value(step.teacher[name], *self._limits[name])
-
-
-def _block_ends(graph: Graph) -> list[Value]:
-    """Every few layers, the input of the next convolution on a map; and the outputs, or logits."""
-    ends, layers = [], 0
-    for node in graph.nodes:
-        if node.op in WEIGHTED:
-            on_a_map = node.op != Op.DEPTHWISE_CONV_2D and node.input.size > node.input.channels
-            if layers >= _LAYERS_PER_BLOCK and on_a_map and node.input not in graph.inputs:
-                ends.append(node.input)
-                layers = 0
-            layers += 1
-    ends += before_softmax(graph)
-    return [value for value in dict.fromkeys(ends) if value.is_float]

@@ -12,7 +12,7 @@ from edgeopt.ir.operands import along_inputs, has_real_weights
 from edgeopt.ir.ops.names import Op
 from edgeopt.ir.ops.spatial import strides
 from edgeopt.passes.recovery.observation import observe
-from edgeopt.passes.recovery.windows import fan_in
+from edgeopt.passes.windows import fan_in
 from edgeopt.runtime.litert import Sample
 from edgeopt.training.executor import Tensor, computable_part
 from edgeopt.training.hooks import Hook, other_axes

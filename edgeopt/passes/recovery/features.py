@@ -10,7 +10,7 @@ from edgeopt.frameworks import tensorflow
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Node, Value
 from edgeopt.passes.recovery.observation import observe
-from edgeopt.passes.recovery.windows import mixes_channels
+from edgeopt.passes.windows import mixes_channels
 from edgeopt.runtime.litert import Sample
 from edgeopt.training.distillation import relative_error
 from edgeopt.training.executor import Tensor, computable_part

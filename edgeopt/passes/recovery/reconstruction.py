@@ -20,13 +20,13 @@ from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.operands import bias_of, has_real_weights
 from edgeopt.passes.base import Context
 from edgeopt.passes.recovery.observation import fitting_samples, observe, pixels
-from edgeopt.passes.recovery.windows import (
+from edgeopt.passes.windows import (
     as_matrices,
     fan_in,
     gather,
     group_count,
     mixes_channels,
-    windows,
+    window_reader,
     with_matrices,
 )
 from edgeopt.progress import track
@@ -111,7 +111,9 @@ def _fit_all(
             if project or np.square(got - target).mean() > _UNCHANGED * np.square(target).mean():
                 keep = None if project else graph.source.keep.get(node.layer)
                 solvable = not keep and mixes_channels(node) and fan_in(node) <= _WIDEST
-                read = windows(node, live[node.input], places) if solvable or project else None
+                read = (
+                    window_reader(node)(live[node.input], places) if solvable or project else None
+                )
                 fitted[node] = _fit(node, read, got, target, project, keep == "clusters")
                 results = _run(fitted[node], live, len(chunks))
         live.update(zip(node.outputs, results))

@@ -14,12 +14,12 @@ from edgeopt.passes.close import activations
 from edgeopt.passes.gates import find_gates
 from edgeopt.passes.lower import canonicalize, lower, lower_with_log
 from edgeopt.passes.quantize.apply import apply
-from edgeopt.passes.quantize.equalize import equalize
 from edgeopt.passes.quantize.plan import Scheme, make_plan
 from edgeopt.passes.quantize.statistics import collect
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 from tests.graphs import assert_same_function, ops
+from tests.passes.quantize.models import data_for, equalized
 from tests.predicting import EDGETPU, Net, int8, on_tpu
 from tests.safe_ops import assert_safe, written_ops
 
@@ -163,9 +163,9 @@ def test_equalization_passes_the_gates_of_the_close_forms(name, arrays):
     at_the_floor = np.full(gate.x.shape, gate.floor, np.float32)
     (product,) = Runner(graph.between([gate.x], [gate.product]))(at_the_floor)
     assert np.abs(product).max() < 0.02
-    equalized = equalize(graph, collect(graph, [[x[None]] for x in arrays]))
-    assert "DEPTHWISE_CONV_2D" in ops(equalized)
-    assert_same_function(graph, equalized)
+    changed = equalized(graph, data_for(graph, arrays=arrays))
+    assert "DEPTHWISE_CONV_2D" in ops(changed)
+    assert_same_function(graph, changed)
 
 
 def test_one_close_form_does_not_strand_the_next():

@@ -9,9 +9,9 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.formats.load import load_model
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.gates import open_gates
-from edgeopt.passes.lossy.narrowing import narrowed
 from edgeopt.passes.lossy.prune_channels import prune_channels
 from edgeopt.passes.lower import canonicalize, lower, runnable
+from edgeopt.passes.repeating import repeated
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
 from tests.graphs import ops, random_inputs
@@ -58,7 +58,7 @@ def test_removing_silent_channels_changes_nothing_whatever_they_pass_through():
     channels = trace_channels(graph, "remove")
     stays = np.ones(len(channels.free), bool)
     stays[channels.ids[graph.nodes[0].output]] = live
-    result = narrowed(graph, channels, stays)
+    result = repeated(graph, channels, stays)
     assert result.nodes[-1].weights.shape == (3, 16 * 11)
     assert damage(graph, result) < 1e-8
 
@@ -91,7 +91,7 @@ def test_channels_are_followed_through_splits_and_shuffles_and_no_way_is_left_em
     channels = trace_channels(graph, "remove")
     stays = np.ones(len(channels.free), bool)
     stays[channels.ids[graph.nodes[0].output]] = live
-    result = narrowed(graph, channels, stays)
+    result = repeated(graph, channels, stays)
     assert layer(result, "last").input.channels == 11 + 4 and damage(graph, result) < 1e-8
 
     narrowest = prune_channels.with_options(ratio=0.45, of="parameters")

@@ -48,6 +48,11 @@ def calibrator(graph, target="edgetpu", data=None):
     return Calibrator(graph, Scheme(get_target(target)), data or data_for(graph))
 
 
+def equalized(graph, data, weighed=False):
+    """In float, with no copies of channels."""
+    return calibrator(graph, "cpu", data).config(Recipe(equalized=True, weighed=weighed)).ideal
+
+
 def noise(original, candidate, data):
     """The squared error of the first output, as a share of its variance."""
     exact, got = (np.stack([out[0] for out in Runner(g).map(data)]) for g in (original, candidate))

@@ -1,38 +1,134 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import edgeopt
 from edgeopt.data.balance import draw
 from edgeopt.data.load import open_data
+from edgeopt.evaluation.tasks import find_task
+from edgeopt.evaluation.tasks.base import Task
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
-from edgeopt.passes.quantize.effects import Effects, measure_effects
-from edgeopt.training.cells import CellDistillation, Channels, Level
+from edgeopt.ir.ops.names import Op
+from edgeopt.passes.quantize.effects import Effects
+from edgeopt.passes.quantize.gradients import Probe, measure_effects
+from edgeopt.passes.quantize.plan import bounds_of
+from edgeopt.passes.quantize.statistics import collect
+from edgeopt.passes.quantize.tuned import Recipe
+from edgeopt.runtime.litert import Runner
+from edgeopt.training.cells import Channels, Level
 from tests import squares
+from tests.passes.quantize.models import calibrator, data_for, noise, w
 
 LEVELS = np.linspace(-10, 100, 1101)
+BY_EFFECT = Recipe(1.5, equalized=True, weighed=True)
 
 
-def test_values_without_effect_are_clipped_but_not_past_half_the_usual_range():
-    effects = Effects(LEVELS, (np.abs(LEVELS) <= 8) * 1.0)
-    assert effects.best_range((-10, 10), 4) == pytest.approx((-8, 8), rel=0.08)
-    assert effects.best_range((-10, 60), 4)[1] == 30
+def of_one_channel(weights):
+    return Effects.measured(weights.sum()[None], np.ones(1), LEVELS[None], weights[None])
+
+
+def measured(graph, data, task=None):
+    task = task or find_task(graph, Runner(graph), data)
+    return measure_effects(Probe.of_task(graph, task, data), collect(graph, data), list(data))
+
+
+def test_values_without_effect_are_clipped_but_not_past_the_least_range():
+    effects = of_one_channel((np.abs(LEVELS) <= 8) * 1.0)
+    assert effects.best_range((-1, 1)) == pytest.approx((-8, 8), rel=0.08)
+    assert effects.best_range((-1, 30))[1] == 30
+    assert effects.best_range((-1, 1), powers_of_two=True) == (-8, 8)
 
 
 def test_a_rare_large_value_that_has_an_effect_is_kept():
-    weights = (np.abs(LEVELS) <= 8) + 0.01 * (np.abs(LEVELS - 90) < 0.05)
-    assert Effects(LEVELS, weights).best_range((-10, 10), 4)[1] > 85
+    effects = of_one_channel((np.abs(LEVELS) <= 8) + 0.01 * (np.abs(LEVELS - 90) < 0.05))
+    assert effects.best_range((-1, 1))[1] > 85 and effects.ends[0, 1] > 85
 
 
 def test_only_the_cells_with_an_object_have_an_effect():
     b = Builder()
     hidden = b.conv(b.input((1, 2, 2, 1)), np.ones((1, 1, 1, 1)))
     graph = b.graph(logits := b.conv(hidden, np.ones((1, 1, 1, 1))))
-    loss = CellDistillation([Level((logits.name,), (Channels(np.array([0]), "sigmoid", True),))])
-    sample = (np.float32([-40, -30, -20, 1]).reshape(2, 2, 1),)
-    found = measure_effects(graph, {hidden.name: (-40, 1)}, [sample], loss)[hidden.name]
-    assert found.levels[found.weights.argmax()] == pytest.approx(1)
-    assert found.weights.sum() == pytest.approx(0.731 * 0.269, rel=0.01)  # the sigmoid's slope
+    levels = [Level((logits.name,), (Channels(np.array([0]), "sigmoid", True),))]
+    samples = [(np.float32([-40, -30, -20, 1]).reshape(2, 2, 1),)]
+    probe = Probe.of_cells(graph, levels, 1)
+    found = measure_effects(probe, collect(graph, samples), samples)[hidden.name]
+    assert found.levels[0, found.clipping.argmax()] == pytest.approx(1)
+    assert found.rounding.sum() == pytest.approx(0.731 * 0.269, rel=0.01)  # the sigmoid's slope
+
+
+def test_a_regressors_small_unit_weighs_as_much_as_its_large_one():
+    b = Builder()
+    hidden = b.dense(b.input((1, 2)), np.eye(2))
+    graph = b.graph(b.dense(hidden, np.diag([1000, 0.01])))
+    first, second = measured(graph, data_for(graph), Task())[hidden.name].rounding
+    assert first == pytest.approx(0.5, rel=0.4) and second == pytest.approx(0.5, rel=0.4)
+
+
+@pytest.mark.parametrize("squash", [Op.SOFTMAX, Op.LOGISTIC])
+def test_a_sure_answer_still_has_an_effect(squash):
+    b = Builder()
+    hidden = b.dense(b.input((1, 3)), np.eye(3))
+    graph = b.graph(b.op(squash, b.dense(hidden, np.eye(3))))
+    data = data_for(graph, arrays=np.tile(60 * np.eye(3) - 30, (8, 1)))
+    assert measured(graph, data)[hidden.name].rounding.min() > 0.1
+
+
+def test_a_few_pixels_of_a_rare_finding_keep_their_range_and_bright_clutter_does_not(rng):
+    b = Builder()
+    x, relu = b.input((1, 32, 32, 2)), {"fused_activation_function": "RELU"}
+    features = b.conv(x, np.eye(2)[:, None, None], **relu)
+    logits = np.array([[0, 0], [1, 0]])[:, None, None]
+    graph = b.graph(b.op(Op.SOFTMAX, b.conv(features, logits, [0, -15])))
+    arrays = rng.uniform(0, 1, (40, 32, 32, 2))
+    arrays[5, 3:5, 3:5, 0] = 20  # the finding
+    arrays[7, 9, 9, 1] = 500  # which nothing reads
+    effects = measured(graph, data_for(graph, arrays=arrays))[features.name]
+    assert 19.5 < effects.best_range((0, 0.5))[1] < 125
+
+
+def test_a_channel_that_was_quiet_has_room_for_more_than_it_showed(rng):
+    b = Builder()
+    hidden = b.dense(b.input((1, 64)), np.eye(64), fused_activation_function="RELU")
+    graph = b.graph(b.dense(hidden, w(8, 64)))
+    arrays = rng.exponential(size=(1064, 64)) ** 2 * rng.uniform(0.2, 1, 64)
+    data = data_for(graph, arrays=arrays[:64])
+    config = calibrator(graph, "cpu", data).config(BY_EFFECT)
+    top = bounds_of(config.plan.quants(config.graph)[hidden.name])[1]
+    assert top > 1.1 * config.seen[hidden.name].range()[1]
+
+
+def test_an_op_without_a_gradient_only_ends_the_backward_pass():
+    b = Builder()
+    hidden = b.conv(b.input((1, 6, 6, 3)), w(8, 3, 3, 3), fused_activation_function="RELU")
+    logits = b.conv(hidden, w(4, 1, 1, 8))
+    graph = b.graph(b.op(Op.ARG_MAX, logits, b.ints(3), dtype=np.int32))
+    assert measured(graph, data_for(graph))[hidden.name].rounding.min() > 0
+
+
+def test_on_scales_for_whole_layers_effects_balance_weights_and_tensors():
+    b = Builder()
+    gain, relu = np.geomspace(1, 300, 16), {"fused_activation_function": "RELU"}
+    x = b.conv(b.input((1, 8, 8, 3)), w(16, 3, 3, 3), **relu)
+    x = b.depthwise(x, 4 * w(1, 3, 3, 16) * gain, **relu)
+    graph = b.graph(b.conv(x, w(4, 1, 1, 16) / gain))
+    steps, unseen = calibrator(graph, "dpu"), data_for(graph, seed=1)
+    plain, weighed = (
+        noise(graph, steps.config(r).quantized(), unseen) for r in (Recipe(), BY_EFFECT)
+    )
+    assert weighed < 0.005 < plain / 20
+
+
+def test_an_easy_model_is_tuned_without_tensorflow(tmp_path):
+    (model := tmp_path / "model.tflite").write_bytes(write_tflite(squares.yolo()))
+    program = (
+        "import sys, edgeopt; from tests import squares;"
+        "edgeopt.rewrite(sys.argv[1], squares.draw(40), quantize='tuned', samples=8);"
+        "sys.exit('tensorflow' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, model]).returncode == 0
 
 
 @pytest.mark.parametrize(("max_drop", "is_tried"), [(1, False), (0, True)])

@@ -8,13 +8,10 @@ from edgeopt.formats.tflite.reader import read_tflite
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.logits import logit_channels, useful_ranges
 from edgeopt.passes.quantize.outliers import sane_extremes
-from edgeopt.passes.quantize.plan import Scheme
-from edgeopt.passes.quantize.rounding import with_balanced_rounding
 from edgeopt.passes.quantize.statistics import Extremes
 from edgeopt.report.terminal import show_analysis
 from edgeopt.runtime.litert import Runner
 from tests import heads
-from tests.predicting import EDGETPU
 from tests.safe_ops import written_ops
 
 UNSEEN = heads.pixels(20, seed=1)
@@ -103,7 +100,7 @@ def test_what_int8_can_hold_keeps_its_bytes(ending):
     assert report["outputs"][0]["dtype"] == "uint8" and report["after"]["tail"] is None
 
 
-@pytest.mark.parametrize("method", ["minmax", "tuned", "finetune", "qat"])
+@pytest.mark.parametrize("method", ["minmax", "tuned", "qat"])
 def test_every_method_gives_the_originals_output_through_the_same_tail(method):
     graph = heads.with_a_grid()
     result = rewritten(graph, quantize=method, time_budget=1)
@@ -184,22 +181,6 @@ def test_scores_that_are_all_faint_keep_their_range():
 
 def test_a_head_keeps_its_largest_box_but_not_a_sample_that_runs_away():
     highs = np.r_[np.full(37, 100.0), 180, 9000, 9500]
-    widest = np.array([[-20], [9500.0]])
-    seen = Extremes(np.stack([np.full(40, -20), highs]), widest, widest)
+    seen = Extremes(np.stack([np.full(40, -20), highs])[..., None])
     assert sane_extremes(seen, []).tolist() == [[-20], [180]]
     assert sane_extremes(seen, [38, 39]).tolist() == [[-20], [9500]]  # they hold a rare class
-
-
-@pytest.mark.parametrize("size", [1, 3])
-def test_balanced_rounding_keeps_each_kernels_sum_and_the_layers_scales(size):
-    net, x = heads.body()
-    graph, scheme = net.graph(net.c(x, 32, size)), Scheme(EDGETPU)
-    before, after = graph.nodes[-1], with_balanced_rounding(graph, scheme).nodes[-1]
-    scales = scheme.weight_scales(before, before.weights.array)
-    np.testing.assert_allclose(scheme.weight_scales(after, after.weights.array), scales, rtol=1e-5)
-    steps, errors = (
-        after.weights.array / scales,
-        (after.weights.array - before.weights.array) / scales,
-    )
-    assert np.abs(steps - np.rint(steps)).max() < 1e-3 and np.abs(errors).max() < 1
-    assert np.abs(errors.sum(axis=3 if size == 1 else (1, 2))).max() < 0.501

@@ -1,25 +1,23 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from edgeopt.evaluation.recording import Recording
 from edgeopt.ir.graph import Source
 from edgeopt.ir.ops.names import Op
-from edgeopt.passes.quantize.trained import finetune, qat
+from edgeopt.passes.quantize.trained import qat
 from tests.passes.quantize.models import calibrated, data_for, lopsided, noise
 
 
-def trained(rung, graph):
+def trained(graph):
     data = data_for(graph)
-    start, extra = calibrated(graph), [Recording(graph, data)] if rung is qat else []
-    return start, rung(start, data, lambda int8: noise(graph, int8, data), 60, 0, *extra)
+    start, original = calibrated(graph), Recording(graph, data)
+    return start, qat(start, data, lambda int8: noise(graph, int8, data), 60, 0, original)
 
 
-@pytest.mark.parametrize("rung", [finetune, qat])
-def test_training_learns_ranges_and_lowers_the_error_of_the_written_model(rung):
+def test_training_learns_ranges_and_lowers_the_error_of_the_written_model():
     graph = lopsided(Op.RELU)
-    start, result = trained(rung, graph)
+    start, result = trained(graph)
     unseen = data_for(graph, seed=1)
     assert result.plan.ranges != start.plan.ranges
     assert noise(graph, result.quantized(), unseen) < 0.8 * noise(graph, start.quantized(), unseen)
@@ -31,6 +29,6 @@ def test_zeros_and_codebooks_survive_training():
     kept = np.abs(head.array) > 0.2
     graph = graph.substitute({head: head.with_data(head.array * kept)})
     graph = replace(graph, source=Source(keep={"head": "zeros", "depthwise": "clusters"}))
-    start, result = (setting.quantized() for setting in trained(finetune, graph))
+    start, result = (setting.quantized() for setting in trained(graph))
     assert not result.nodes[-2].weights.array[~kept].any()
     np.testing.assert_array_equal(result.nodes[2].weights.array, start.nodes[2].weights.array)

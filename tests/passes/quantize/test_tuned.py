@@ -8,28 +8,37 @@ from edgeopt.ir.graph import Source
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.apply import apply
 from edgeopt.passes.quantize.bias import correct_biases
-from edgeopt.passes.quantize.equalize import equalize
 from edgeopt.passes.quantize.search import tune
 from edgeopt.passes.quantize.sensitivity import sensitivity
-from edgeopt.passes.quantize.statistics import collect
 from edgeopt.passes.quantize.tuned import Recipe
 from edgeopt.runtime.litert import Runner
-from tests.passes.quantize.models import calibrated, calibrator, data_for, lopsided, noise, w
+from tests.passes.quantize.models import (
+    calibrated,
+    calibrator,
+    data_for,
+    equalized,
+    lopsided,
+    noise,
+    w,
+)
 
+BOTH_WAYS = pytest.mark.parametrize("weighed", [False, True], ids=["by ranges", "by effect"])
 SITES = [(name, "edgetpu") for name in ("swish", Op.HARD_SWISH, Op.RELU)] + [(Op.HARD_SWISH, "cpu")]
 
 
 @pytest.mark.parametrize(("activation", "target"), SITES)
-def test_equalization_is_equal_in_float_and_far_better_in_int8(activation, target):
+@BOTH_WAYS
+def test_equalization_is_equal_in_float_and_far_better_in_int8(activation, target, weighed):
     graph = lopsided(activation, target)
     unseen = data_for(graph, seed=1)
-    equalized = equalize(graph, collect(graph, data_for(graph)))
-    assert noise(graph, equalized, unseen) < 1e-10
-    before, after = (calibrated(each, target).quantized() for each in (graph, equalized))
+    changed = equalized(graph, data_for(graph), weighed)
+    assert noise(graph, changed, unseen) < 1e-10
+    before, after = (calibrated(each, target).quantized() for each in (graph, changed))
     assert noise(graph, after, unseen) < noise(graph, before, unseen) / 10
 
 
-def test_equalization_follows_adds_concats_and_flattens_and_stays_under_relu6(rng):
+@BOTH_WAYS
+def test_equalization_follows_adds_concats_and_flattens_and_stays_under_relu6(rng, weighed):
     b = Builder()
     x = b.input((1, 6, 6, 3))
 
@@ -43,15 +52,16 @@ def test_equalization_follows_adds_concats_and_flattens_and_stays_under_relu6(rn
     joined = b.pool(Op.MAX_POOL_2D, b.concat([residual, conv(x, 2, "RELU")]), 2)
     graph = b.graph(b.dense(b.reshape(joined, (1, -1)), w(4, 144)))
     data = data_for(graph)
-    equalized = equalize(graph, collect(graph, data))
-    assert not np.allclose(equalized.nodes[0].weights.array, graph.nodes[0].weights.array)
-    assert noise(graph, equalized, data) < 1e-10
+    changed = equalized(graph, data, weighed)
+    assert not np.allclose(changed.nodes[0].weights.array, graph.nodes[0].weights.array)
+    assert noise(graph, changed, data) < 1e-10
 
 
-def test_equalization_leaves_a_codebook_alone():
+@BOTH_WAYS
+def test_equalization_leaves_a_codebook_alone(weighed):
     graph = replace(lopsided(Op.RELU), source=Source(keep={"depthwise": "clusters"}))
-    equalized = equalize(graph, collect(graph, data_for(graph)))
-    np.testing.assert_array_equal(equalized.nodes[1].weights.array, graph.nodes[1].weights.array)
+    changed = equalized(graph, data_for(graph), weighed)
+    np.testing.assert_array_equal(changed.nodes[1].weights.array, graph.nodes[1].weights.array)
 
 
 def test_bias_correction_removes_the_mean_error():
@@ -107,13 +117,14 @@ def test_sensitivity_names_the_layer_at_fault():
     ],
     ids=["shifted swish", "computed slope"],
 )
-def test_equalization_is_equal_in_float_around_near_misses(activation):
+@BOTH_WAYS
+def test_equalization_is_equal_in_float_around_near_misses(activation, weighed):
     b = Builder()
     gain = np.array([100.0] + [1.0] * 7)
     x = b.conv(b.input((1, 6, 6, 3)), w(8, 3, 3, 3) * gain[:, None, None, None])
     graph = b.graph(b.depthwise(activation(b, x), w(1, 3, 3, 8) / gain))
     data = data_for(graph)
-    assert noise(graph, equalize(graph, collect(graph, data)), data) < 1e-10
+    assert noise(graph, equalized(graph, data, weighed), data) < 1e-10
 
 
 def test_a_far_limit_does_not_widen_a_range():

@@ -201,12 +201,11 @@ def test_a_users_loss_gets_padded_boxes_and_every_output(monkeypatch):
     assert seen[0] == [(4, 32, 6), (4, 64, 4), (4, 64, 2)]
 
 
-@pytest.mark.parametrize("method", ["finetune", "qat"])
-def test_training_in_int8_works_on_a_detector_with_a_tail(method):
+def test_training_in_int8_works_on_a_detector_with_a_tail():
     model = write_tflite(squares.yolo())
-    report = edgeopt.rewrite(model, squares.draw(120), quantize=method, time_budget=3).report
+    report = edgeopt.rewrite(model, squares.draw(120), quantize="qat", time_budget=3).report
     tuned, trained = report["quantization"]["rungs"]
-    assert trained["name"] == method and trained["output_error"] < 5 * tuned["output_error"]
+    assert trained["name"] == "qat" and trained["output_error"] < 5 * tuned["output_error"]
     assert report["after"]["tail"] and report["accuracy"]["candidate"]["map50"] == 100
 
 

@@ -15,7 +15,7 @@ from edgeopt.passes.base import Context, lossy
 from edgeopt.passes.catalog import LOSSY, choose_passes
 from edgeopt.passes.recovery.folding import fold, restore_batch_norm
 from edgeopt.passes.recovery.recover import Recovery, apply_lossy
-from edgeopt.passes.recovery.windows import as_matrices, windows
+from edgeopt.passes.windows import as_matrices, window_reader
 from edgeopt.targets.catalog import get_target
 from edgeopt.training.distillation import ends
 from edgeopt.training.executor import execute
@@ -141,7 +141,9 @@ def test_windows_times_matrices_is_the_layer(kind):
     graph = b.graph(LAYERS[kind](b, b.full("first", b.x, 6)))
     node, values = graph.nodes[-1], execute(graph, [samples(graph, 2)])
     wanted = np.reshape(values[node.output.name], (-1, node.output.channels))
-    read = windows(node, [values[node.input.name]], np.tile(np.arange(len(wanted) // 2), (2, 1)))
+    read = window_reader(node)(
+        [values[node.input.name]], np.tile(np.arange(len(wanted) // 2), (2, 1))
+    )
     np.testing.assert_allclose(np.hstack(read @ as_matrices(node).mT), wanted, atol=1e-4)
 
 

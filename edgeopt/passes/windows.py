@@ -6,18 +6,19 @@ depthwise one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
 
-from edgeopt.frameworks import tensorflow
-from edgeopt.ir.node import ACTIVATION, Array, Node, Value
+from edgeopt.ir.builder import Builder
+from edgeopt.ir.graph import Graph
+from edgeopt.ir.node import Array, Node, Value
 from edgeopt.ir.operands import has_real_weights, with_numbers
 from edgeopt.ir.ops.names import Op
-from edgeopt.ir.ops.spatial import groups, kernel
-from edgeopt.training.executor import Tensor, compute
+from edgeopt.ir.ops.spatial import dilations, groups, kernel, strides
+from edgeopt.runtime.litert import Runner
+from edgeopt.training.executor import Tensor
 
 
 def mixes_channels(node: Node) -> bool:
@@ -48,18 +49,22 @@ def with_matrices(node: Node, matrices: Array, bias: Array) -> Node:
     return with_numbers(node, np.ascontiguousarray(matrices).reshape(node.weights.shape), bias)
 
 
-def windows(node: Node, chunks: Sequence[Tensor], places: Array) -> Array:
-    """[group, row, input]: what the layer reads for the output pixels in `places`."""
+def window_reader(node: Node) -> Callable[[Sequence[Tensor], Array], Array]:
+    """From its input and some output pixels, as `gather` takes them, to [group, row, input]."""
     if node.op == Op.FULLY_CONNECTED:
         width = node.weights.channels
-        return gather(chunks, Value("rows", (node.input.size // width, width)), places)[None]
-    sources = _sources(node)[places].reshape(len(places), -1)
-    read = gather(chunks, node.input, sources)
-    read[sources.ravel() < 0] = 0
-    by_group = read.reshape(places.size, prod(kernel(node)), group_count(node), -1)
-    return np.ascontiguousarray(by_group.transpose(2, 0, 1, 3)).reshape(
-        -1, places.size, fan_in(node)
-    )
+        rows = Value("rows", (node.input.size // width, width))
+        return lambda chunks, places: gather(chunks, rows, places)[None]
+    every = _sources(node)
+
+    def windows(chunks: Sequence[Tensor], places: Array) -> Array:
+        sources = every[places].reshape(len(places), -1)
+        read = gather(chunks, node.input, sources)
+        read[sources.ravel() < 0] = 0
+        by_group = read.reshape(places.size, prod(kernel(node)), group_count(node), -1)
+        return by_group.transpose(2, 0, 1, 3).reshape(-1, places.size, fan_in(node))
+
+    return windows
 
 
 def gather(chunks: Sequence[Tensor], value: Value, places: Array) -> Array:
@@ -72,20 +77,18 @@ def gather(chunks: Sequence[Tensor], value: Value, places: Array) -> Array:
 def _sources(node: Node) -> Array:
     """The input pixel under each tap of each output pixel, or -1 for padding.
 
-    It runs the layer itself on a map of pixel numbers, so every kind of window comes out right.
+    It runs such a layer on a map of pixel numbers, so every kind of window comes out right.
     """
     taps = prod(kernel(node))
+    x, y = Value("x", (*node.input.shape[:3], 1)), Value("y", (*node.output.shape[:3], taps))
+    if taps == 1 and x.shape == y.shape:
+        return np.arange(x.size)[:, None]
     picker = np.eye(taps, dtype=np.float32).reshape(taps, *kernel(node), 1)
-    if node.op == Op.DEPTHWISE_CONV_2D:
-        picker = picker.transpose(3, 1, 2, 0)
-    x, weights = Value("numbers", (*node.input.shape[:3], 1)), Value.constant("picker", picker)
-    probe = replace(
-        node,
-        inputs=(node.inputs[0], weights, x) if node.op == Op.TRANSPOSE_CONV else (x, weights),
-        outputs=(Value("sources", (*node.output.shape[:3], taps)),),
-        attrs={**node.attrs, ACTIVATION: "NONE"},
-    )
-    numbers = np.arange(1, x.size + 1, dtype=np.float32).reshape(x.shape)
-    with tensorflow().device("CPU"):  # a GPU rounds its products to fewer bits
-        (sources,) = compute(probe, [numbers if v is x else v.array for v in probe.inputs])
+    b = Builder([x.name])
+    window = {"stride": strides(node), "padding": node.attrs["padding"]}
+    if node.op == Op.TRANSPOSE_CONV:
+        y = b.transpose_conv(x, picker, None, y.shape[1:3], **window)
+    else:
+        y = b.conv(x, picker, dilation=dilations(node), **window)
+    (sources,) = Runner(Graph(tuple(b.nodes), (x,), (y,)))(np.arange(1, x.size + 1))
     return np.asarray(np.rint(sources).astype(int).reshape(-1, taps) - 1)
