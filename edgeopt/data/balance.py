@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -60,19 +61,20 @@ def draw(
         return drawn, ClassMix("labels", balance, [*data.classes], shares.tolist(), after.tolist())
 
     pool = data.subset(order[: CANDIDATES_PER_SAMPLE * count])
-    if data.kind in _COUNTED:
-        basis, classes_in = _COUNTED[data.kind]
-        targets = (classes_in(np.asarray(pool.target(n))) for n in range(len(pool)))
-        amounts = np.array([np.bincount(each, minlength=len(data.classes)) for each in targets])
-    elif predict and (predicted := predict(pool)) is not None:
-        basis, amounts = "predictions", predicted
-    else:
+    is_labelled = data.kind in _COUNTED
+    basis = _COUNTED[data.kind][0] if is_labelled else "predictions"
+    measure = labelled_amounts if is_labelled else predict
+    if not measure or (amounts := measure(pool[:count])) is None:
         return pool[:count], ClassMix("none", balance, [], [], [])
     width = amounts.shape[1]
-    names = [*data.classes] if len(data.classes) == width else list(map(str, range(width)))
     are_boxes = data.kind == "boxes" or data.head is not None
-    if not are_boxes and 2 < width < amounts.sum(axis=1).max():  # background would drown the rest
-        amounts, names = amounts[:, 1:], names[1:]
+    # Background would drown the rest.
+    first = int(not are_boxes and 2 < width < amounts.sum(axis=1).max())
+    pool = pool if are_boxes else pool[: _candidates(amounts[:, first:], balance)]
+    if len(pool) > count and (more := measure(pool[count:])) is not None:
+        amounts = np.concatenate([amounts, more])
+    names = [*data.classes] if len(data.classes) == width else list(map(str, range(width)))
+    amounts, names = amounts[:, first:], names[first:]
     rarest = ((amounts > 0) / np.maximum(amounts.sum(axis=0), 1)).argmax(axis=1)
     strata = np.where(amounts.any(axis=1), rarest, -1)
     chances = _chances(amounts, count, balance)
@@ -81,6 +83,27 @@ def draw(
     before, after = _shares(amounts.sum(axis=0)), _shares(amounts[chosen].sum(axis=0))
     mix = ClassMix(basis, balance, names, before.tolist(), after.tolist())
     return pool.subset(rng.permutation(chosen)), mix
+
+
+def labelled_amounts(data: Dataset) -> Array:
+    """For each sample, how much of each class its label, mask or boxes hold."""
+    classes_in = _COUNTED[data.kind][1] if data.labels is None else np.atleast_1d
+    targets = (classes_in(np.asarray(data.target(n))) for n in range(len(data)))
+    return np.array([np.bincount(each, minlength=len(data.classes)) for each in targets])
+
+
+def _candidates(amounts: Array, balance: float) -> int:
+    """How many to choose from, by what as many as the draw takes have shown.
+
+    Each has to be decoded, or run. They must hold what the rarest class is due, and a few of it.
+    """
+    count = len(amounts)
+    if amounts.shape[1] > count:  # no draw could hold every class
+        amounts = amounts[:, amounts.any(axis=0)]
+    elif np.count_nonzero(amounts, axis=0).min() < FEWEST_OF_A_CLASS:
+        return CANDIDATES_PER_SAMPLE * count
+    shares = _shares(amounts.sum(axis=0))
+    return ceil(count * float(np.max(_shares(shares ** (1 - balance)) / shares, initial=1)) ** 2)
 
 
 def _chances(amounts: Array, count: int, balance: float) -> Array:

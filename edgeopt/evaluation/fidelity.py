@@ -230,8 +230,7 @@ class _Comparison:
 
         warnings = [*result.warnings, *filter(None, [misordered])]
         result = replace(result, estimated=True, warnings=warnings)
-        what = f"{result.metric}, estimated without labels,"
-        result = self._with_drop(result, points, interval, what)
+        result = self._with_drop(result, points, interval, result.metric + rules.ESTIMATED)
         if near_chance:
             result = replace(result, original=self.reference.run.scores)
             is_missed = result.verdict == "missed"

@@ -79,10 +79,12 @@ class Recording:
     It runs once. Memory stays flat, unless a metric needs every output.
     """
 
-    def __init__(self, graph: Graph, data: Dataset, metric: Metric | None = None) -> None:
+    def __init__(
+        self, graph: Graph, data: Dataset, metric: Metric | None = None, task: Task | None = None
+    ) -> None:
         self.graph, self.data, self.metric = graph, data, metric
         runner = RememberingRunner(graph)
-        self.task = task = find_task(graph, runner, data)
+        self.task = task = task or find_task(graph, runner, data)
         self.judged = task if isinstance(task, Judged) else None
         self.deciding = task if isinstance(task, Deciding) else None
         self._shapes = [output.shape for output in runner(*data[0])] if len(data) else []

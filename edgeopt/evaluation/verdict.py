@@ -31,6 +31,7 @@ CHANGED_BOXES = 5.0
 LEAST_AGREEMENT = 90.0  # under it, a small estimated loss only shows that the original is unsure
 # For scores that no decision shows. It asks only that they survive, so --min-snr does not move it.
 FOR_SCORES = Budget(min_snr=10.0)
+ESTIMATED = ", estimated without labels,"
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,17 @@ def for_the_estimate(budget: Budget, labelled_samples: int) -> Budget:
     return budget.scaled(LABELS_SETTLE) if labelled_samples >= ENOUGH_SAMPLES else budget
 
 
+def loss_in_words(drop: float, interval: Interval | None, samples: int, what: str) -> str:
+    change = f"{'Lost' if drop >= 0 else 'Gained'} {abs(drop):.2f} points of {what}"
+    spread = " (95% interval of the loss: {:.2f} to {:.2f})".format(*interval) if interval else ""
+    return f"{change} on {samples} samples{spread}"
+
+
 def judge_drop(
     drop: float, interval: Interval | None, samples: int, budget: Budget, what: str
 ) -> Judgement:
     low, high = interval or (-float("inf"), float("inf"))
-    change = f"{'Lost' if drop >= 0 else 'Gained'} {abs(drop):.2f} points of {what}"
-    spread = f" (95% interval of the loss: {low:.2f} to {high:.2f})" if interval else ""
-    facts = f"{change} on {samples} samples{spread}"
+    facts = loss_in_words(drop, interval, samples, what)
     limit = f"the budget of {budget.max_drop:g}"
     if not budget.allows(drop):
         if samples >= ENOUGH_SAMPLES or (not budget.allows(low) and samples >= FEWEST_TO_MISS):

@@ -12,6 +12,9 @@ from edgeopt.bundle.usage import Usage
 from edgeopt.data.dataset import Dataset
 from edgeopt.evaluation.fidelity import Fidelity, compare
 from edgeopt.evaluation.recording import Recording
+from edgeopt.evaluation.stopping import can_settle, early_look, settled
+from edgeopt.evaluation.tasks import find_task
+from edgeopt.evaluation.tasks.base import Task
 from edgeopt.evaluation.tasks.detection import Detection
 from edgeopt.evaluation.unseen import lost_unseen_classes
 from edgeopt.evaluation.verdict import Judgement, for_the_estimate
@@ -22,6 +25,7 @@ from edgeopt.pipeline.streams import carried_by
 from edgeopt.preprocessing.choice import Choice
 from edgeopt.report.records import WITHHELD
 from edgeopt.runtime.litert import Runner, Sample
+from edgeopt.runtime.remembering import RememberingRunner
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,10 @@ class Check:
     data: Dataset
     choice: Choice
     options: Options
+    is_drawn: bool = False  # at random, so that its first samples may stand for the rest
 
     def on(self, data: Dataset) -> Check:
-        return replace(self, data=data)
+        return replace(self, data=data, is_drawn=False)
 
     @property
     def doubts(self) -> list[str]:
@@ -41,12 +46,19 @@ class Check:
     @property
     def score_logits(self) -> Mapping[int, Array]:
         """A detector's. Any other task only guesses at them, which must not clip an output."""
-        task = self._recording.task
-        return task.score_logits if isinstance(task, Detection) else {}
+        return self.task.score_logits if isinstance(self.task, Detection) else {}
+
+    @cached_property
+    def task(self) -> Task:
+        return find_task(self.original, RememberingRunner(self.original), self.data)
 
     def of(self, file: Graph, content: bytes) -> Fidelity:
-        runner, frames = Runner(content), self._frames(file)
-        found = compare(self._recording, runner, frames, self.options.budget).doubted(self.doubts)
+        runner, frames, budget = Runner(content), self._frames(file), self.options.budget
+        if early := self._early:
+            found = compare(early, runner, frames[: len(early.data)], budget)
+            if final := settled(found.doubted(self.choice.conflicts), budget):
+                return final
+        found = compare(self._recording, runner, frames, budget).doubted(self.doubts)
         if found.verdict in WITHHELD:
             return found
         return found.doubted(list(lost_unseen_classes(self._recording, runner, frames)))
@@ -67,13 +79,21 @@ class Check:
 
     @cached_property
     def _recording(self) -> Recording:
-        return Recording(self.original, self.data, self.options.metric)
+        return Recording(self.original, self.data, self.options.metric, self.task)
+
+    @cached_property
+    def _early(self) -> Recording | None:
+        may_stop = self.is_drawn and not self.options.metric
+        if not may_stop or not (count := early_look(self.task, len(self.data))):
+            return None
+        early = Recording(self.original, self.data[:count], task=self.task)
+        return early if can_settle(early) else None
 
     def usage(self, file: Graph) -> Usage:
         """A repaired file takes what it took before."""
         is_repaired, folding = self.original.is_quantized, self.choice.folding
         frames = self.data if is_repaired else folding.camera_bytes(self.data, file)
-        return Usage(frames, self._recording.task)
+        return Usage(frames, self.task)
 
     def _frames(self, file: Graph) -> Dataset:
         return carried_by(file, self.usage(file).frames)

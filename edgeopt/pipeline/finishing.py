@@ -19,7 +19,6 @@ from edgeopt.passes.manager import run_passes
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.ruin import measured_partition
 from edgeopt.pipeline import frigate
-from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.quantizing import MethodFallback
 from edgeopt.pipeline.state import State
 from edgeopt.report.records import WITHHELD, Calibration, TensorSpec
@@ -112,9 +111,7 @@ def verify(state: State) -> State:
 
 def verify_again(state: State) -> State:
     """Of a file with a checked one's body. A second look can lower a verdict, never raise it."""
-    assert state.samples
-    first, data = state.report, state.samples.checked
-    check = state.check or Check(state.reference, data, state.samples.choice, state.options)
+    first, check = state.report, state.check or state.new_check()
     state = replace(state, check=check)
     state = verify(_judged(state, check.of(state.final, state.tflite)) if state.config else state)
     if (first.verdict, state.report.verdict) == ("inconclusive", "passed") and first.accuracy:

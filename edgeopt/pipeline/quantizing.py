@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeopt.analysis.partition import Partition
+from edgeopt.data.balance import labelled_amounts
+from edgeopt.data.dataset import Dataset
 from edgeopt.data.split import Splits, Turns
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.evaluation.tasks import class_amounts
 from edgeopt.evaluation.verdict import BEST_FIRST
 from edgeopt.ir.graph import Graph
+from edgeopt.ir.node import Array
 from edgeopt.options import Options
 from edgeopt.passes.quantize.methods import MethodRun, Quantizer, QuantJob, QuantRecord
 from edgeopt.passes.quantize.plan import Scheme
@@ -77,10 +80,15 @@ class MethodFallback:
         options, folding = self._options, self._folding
         in_file = splits.each(folding.prepared)
         tuned = options.quantize != "minmax"
-        # The original's answers are remembered from the balanced draw.
-        amounts = class_amounts(self._check.original)(splits.calibration) if tuned else None
+        amounts = self._amounts(splits.calibration) if tuned else None
         job = QuantJob(self._scheme, self._original, in_file, options.budget, options.seed, amounts)
         return Quantizer(self._graph, job, tuned, self._cut.floats)
+
+    def _amounts(self, data: Dataset) -> Array | None:
+        """Without labels, the original's answers are remembered from the balanced draw."""
+        if self._check.task.labelled and data.kind in ("labels", "masks"):
+            return labelled_amounts(data)
+        return class_amounts(self._check.original)(data)
 
     def _by_turns(self, found: Quantized, quantizer: Quantizer, turns: Turns) -> Quantized:
         """The file has seen the samples that checked it, so its recipe is checked without them."""

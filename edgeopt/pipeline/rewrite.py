@@ -19,7 +19,6 @@ from edgeopt.passes.learned_ranges import clipped
 from edgeopt.passes.lower import as_judged, canonicalize_with_log, runnable, skipping
 from edgeopt.passes.manager import require_forms
 from edgeopt.pipeline import finishing, frigate, handing
-from edgeopt.pipeline.checking import Check
 from edgeopt.pipeline.closeness import finish_closely
 from edgeopt.pipeline.concluding import conclude
 from edgeopt.pipeline.explaining import draw_boxes, explain, map_saliency, tell_of_layout
@@ -88,8 +87,8 @@ def gather_samples(state: State) -> State:
         return state
     recovers = bool(state.lossy_passes or options.optimize)
     samples, told = gather(state.original, state.reference, options, recovers)
-    check = Check(state.reference, samples.checked, samples.choice, options)
-    return replace(state, samples=samples, check=check).reporting(*told)
+    state = replace(state, samples=samples)
+    return replace(state, check=state.new_check()).reporting(*told)
 
 
 def finish(state: State) -> State:

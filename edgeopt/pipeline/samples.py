@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgeopt.data.balance import DEFAULT_BALANCE
 from edgeopt.data.dataset import Dataset
+from edgeopt.data.layout import Layout
 from edgeopt.data.load import open_data
 from edgeopt.data.split import Splits, split, undivided
 from edgeopt.diagnostic import Diagnostic
@@ -28,8 +29,9 @@ from edgeopt.progress import say
 from edgeopt.report.diagnostics import as_warnings
 
 _SELECTION_SAMPLES, _CALIBRATION_SAMPLES = 300, 200
-# A detector answers at every place of an image, so fewer large ones show it as much.
-_DETECTORS_PIXELS, _FEWEST_FOR_A_DETECTOR = 64 * 320**2, 48
+# Fewer large images show as much: so many pixels, in at least so many. A detector or a segmenter
+# answers at every place of an image, where a classifier's last layers see it as one vector.
+_FOR_MAPS, _FOR_VECTORS = (64 * 320**2, 48), (200 * 256**2, 100)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Samples:
     @property
     def checked(self) -> Dataset:
         return self.splits.calibration if self.are_made_up else self.splits.test
+
+    @property
+    def are_drawn(self) -> bool:
+        """Whether those that are checked are a random draw, and not all that were given."""
+        return not (self.are_made_up or self.splits.held_out or self.splits.turns)
 
 
 def open_for(graph: Graph, source: object, options: Options) -> Dataset:
@@ -108,7 +115,7 @@ def gather(
     trains = recovers or options.trains_in_int8
     splits = split(
         carried_by(reference, choice.apply(data)),
-        samples=_to_calibrate(data, choice) if options.samples is None else options.samples,
+        samples=_to_calibrate(reference, data, choice, options),
         balance=DEFAULT_BALANCE if options.balance is None else options.balance,
         seed=options.seed,
         select=_SELECTION_SAMPLES if recovers or options.quantize != "minmax" else 0,
@@ -119,11 +126,14 @@ def gather(
     return Samples(choice, splits), _diagnostics([*data.notes, *notes], choice)
 
 
-def _to_calibrate(data: Dataset, choice: Choice) -> int:
-    if not choice.detector or not (image := next(filter(None, data.layouts), None)):
+def _to_calibrate(graph: Graph, data: Dataset, choice: Choice, options: Options) -> int:
+    if options.samples is not None:
+        return options.samples
+    if not (image := next(filter(None, data.layouts), None)):
         return _CALIBRATION_SAMPLES
-    enough = _DETECTORS_PIXELS // (image.height * image.width)
-    return min(max(enough, _FEWEST_FOR_A_DETECTOR), _CALIBRATION_SAMPLES)
+    gives_maps = all(Layout.of_map(shape[1:], image) for shape in scored_shapes(graph))
+    pixels, fewest = _FOR_MAPS if choice.detector or gives_maps else _FOR_VECTORS
+    return min(max(pixels // (image.height * image.width), fewest), _CALIBRATION_SAMPLES)
 
 
 def _diagnostics(notes: Iterable[str], choice: Choice) -> list[Diagnostic]:

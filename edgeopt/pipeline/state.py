@@ -56,6 +56,13 @@ class State:
         """What can stand in for the original in its owner's scripts."""
         return channels_first(clipped(self.rewritten), self.turned)
 
+    def new_check(self) -> Check:
+        samples = self.samples
+        assert samples
+        return Check(
+            self.reference, samples.checked, samples.choice, self.options, samples.are_drawn
+        )
+
     def reporting(self, *diagnostics: Diagnostic, **fields: Any) -> State:
         return replace(self, report=replace(self.report, **fields).telling(*diagnostics))
 

@@ -129,3 +129,19 @@ def test_a_few_samples_with_a_tiny_lesion_are_always_drawn(rng):
     data = for_segmenter((blank(500, 1), masks), 2)
     found = [(draw(data, 100, balance, rng)[0].indices < 10).sum() for balance in (0, 0.5)]
     assert found[0] == 2 and found[1] >= 7
+
+
+@pytest.mark.parametrize(
+    ("one_in", "fewest", "most"), [(2, 100, 130), (8, 250, 500), (90, 500, 500)]
+)
+def test_only_as_many_candidates_are_run_as_the_rarest_class_needs(rng, one_in, fewest, most):
+    run = []
+
+    def predict(data):
+        run.extend(data.indices)
+        return np.eye(2)[(data.indices % one_in == 0).astype(int)]
+
+    _, mix = draw(for_classifier(blank(2000)), 100, 0.5, rng, predict)
+    assert fewest <= len(run) == len(set(run)) <= most
+    wanted = np.sqrt(mix.before) / np.sqrt(mix.before).sum()
+    assert mix.after[1] >= min(wanted[1], mix.before[1] * len(run) / 100) - 0.02
