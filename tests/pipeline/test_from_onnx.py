@@ -122,7 +122,7 @@ def test_channels_first_masks_supervise_training_in_int8(monkeypatch):
     from edgeopt.passes.quantize import trained
 
     losses, cross_entropy = [], trained._cross_entropy
-    monkeypatch.setattr(trained, "_QAT", trained._Method("Training", 8, 0.03))
+    monkeypatch.setattr(trained, "_STEPS", 8)
     monkeypatch.setattr(
         trained, "_cross_entropy", lambda *a: losses.append(a[0]) or cross_entropy(*a)
     )

@@ -44,7 +44,7 @@ class Task:
     mirrors: ClassVar[bool] = False  # with true targets in use, when left and right may matter
     # Whether one sample holds so many answers that a few give an interval to trust.
     is_dense: ClassVar[bool] = False
-    slight_error: ClassVar[float] = 1e-3  # an output error that costs a small part of a point
+    slight_error: ClassVar[float] = 7e-4  # an output error that costs under a fifth of a point
 
     labelled: bool = False  # the targets can score it
     class_names: tuple[str, ...] = ()

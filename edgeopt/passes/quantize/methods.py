@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgeopt.budget import Budget
@@ -23,8 +24,10 @@ from edgeopt.passes.quantize.search import Trial, tune
 from edgeopt.passes.quantize.trained import qat
 from edgeopt.passes.quantize.tuned import Calibrator, QuantConfig, Recipe
 
-# Steps are compared on this many samples, or fewer if each gives many numbers, as a mask does.
-_TRIAL_SAMPLES, _FEWEST_TRIAL_SAMPLES, _TRIAL_VALUES = 80, 16, 2_000_000
+# A few samples hold most of an easy model's error, so steps are compared on as many as are cheap:
+# so many numbers of input, in so many samples. Fewer do if each gives many numbers, as a mask does.
+_TRIAL_INPUT, _TRIAL_SAMPLES = 80 * 3 * 224**2, (80, 250)
+_TRIAL_OUTPUT, _FEWEST_TRIAL_SAMPLES = 2_000_000, 16
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,10 @@ class QuantJob:
 
     @cached_property
     def trial(self) -> Recording:
-        values = sum(output.size for output in self.original.outputs)
-        count = min(_TRIAL_SAMPLES, max(_TRIAL_VALUES // values, _FEWEST_TRIAL_SAMPLES))
+        ends = self.original.inputs, self.original.outputs
+        taken, given = (sum(value.size for value in each) for each in ends)
+        cheap = int(np.clip(_TRIAL_INPUT // taken, *_TRIAL_SAMPLES))
+        count = min(cheap, max(_TRIAL_OUTPUT // given, _FEWEST_TRIAL_SAMPLES))
         return Recording(self.original, (self.splits.validation or self.splits.calibration)[:count])
 
     def error_of(self, candidate: Graph) -> float:

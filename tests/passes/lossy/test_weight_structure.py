@@ -67,7 +67,7 @@ def test_zeros_and_codebooks_of_a_tflite_model_reach_the_file(target, quantize):
     content = write_tflite(runnable(graph))
     result = rewritten(content, samples(graph), passes, target=target, quantize=quantize)
     weights = written_weights(result.tflite)
-    assert len(weights) == 13
+    assert len(weights) >= 13  # `tuned` may add layers to gates
     assert max(len(np.unique(each)) for each in weights) <= 8
     assert zero_share(weights) >= 0.5
 
