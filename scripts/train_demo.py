@@ -1,6 +1,7 @@
 """Trains the model that `edgeopt demo` rewrites: python scripts/train_demo.py
 
-It has fused bottlenecks with hard-swish and squeeze-excite, and takes inputs of -1..1.
+Use the oldest Keras that edgeopt takes, since an older one cannot open what a newer one saves.
+The model has fused bottlenecks with hard-swish and squeeze-excite, and takes inputs of -1..1.
 """
 
 import keras

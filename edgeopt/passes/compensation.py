@@ -21,7 +21,7 @@ def rounded_in_turn(
     factor = np.linalg.cholesky(np.linalg.inv(covariance[:, order][:, :, order]))
     factor = factor.astype(weights.dtype)
     rounded = np.zeros_like(weights)
-    errors = np.zeros_like(weights.mT, order="C")
+    errors = np.zeros_like(weights.swapaxes(1, 2), order="C")
     for turn, column in enumerate(order):
         wanted = weights[..., column] - (factor[:, turn, None, :turn] @ errors[:, :turn])[:, 0]
         rounded[..., column] = nearest(wanted, column)

@@ -1,4 +1,4 @@
-"""Keras 1 layer configs in Keras 2's words."""
+"""Layer configs of Keras 1, and a name of early Keras 3, in the words of later releases."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 _KINDS = {
     "Convolution1D": "Conv1D",
     "Convolution2D": "Conv2D",
+    "GroupQueryAttention": "GroupedQueryAttention",
     "AtrousConvolution1D": "Conv1D",
     "AtrousConvolution2D": "Conv2D",
     "Convolution3D": "Conv3D",

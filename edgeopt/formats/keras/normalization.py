@@ -65,8 +65,13 @@ def _spread(x: Value, axes: list[int], array: Array) -> Array:
 
 
 def _parameter(c: Call, x: Value, axes: list[int]) -> Array:
-    """Keras reshapes it, and does not transpose it, where the axes are out of order."""
-    return _spread(x, axes, c.take(*(x.shape[axis] for axis in axes)))
+    """Keras reshapes it, and does not transpose it, where the axes are out of order.
+
+    Some releases then store it with its axes sorted.
+    """
+    as_given, in_order = (tuple(x.shape[axis] for axis in each) for each in (axes, sorted(axes)))
+    is_sorted = bool(c.weights) and np.shape(c.weights[0]) == in_order
+    return _spread(x, axes, c.take(*(in_order if is_sorted else as_given)))
 
 
 def _scaled_and_centred(c: Call, y: Value, axes: list[int], scale: bool, center: bool) -> Value:
@@ -87,7 +92,7 @@ def layer_norm(
     rms_scaling: bool = False,
 ) -> Value:
     require(not rms_scaling, "rms_scaling=True")
-    axes = sorted(axes_of(x, axis)) if c.reading.keras3 else axes_of(x, axis)
+    axes = axes_of(x, axis)
     return _scaled_and_centred(c, standardized(c.b, x, axes, epsilon), axes, scale, center)
 
 

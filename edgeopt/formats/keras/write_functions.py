@@ -111,7 +111,13 @@ def _resize_from_corners(w: Writing, node: Node) -> Tensor:
 
 
 def _blocks(w: Writing, node: Node) -> Tensor:
-    return w.function(node.op.lower(), f"nn.{node.op.lower()}")(w.x, node.attrs["block_size"])
+    """In layers that every Keras has. Either way, it swaps a block's rows with the columns."""
+    side, spreads = node.attrs["block_size"], node.op == Op.DEPTH_TO_SPACE
+    _, height, width, _ = (node.input if spreads else node.output).shape
+    middle = (width, side) if spreads else (side, width)
+    apart = w.helper("Reshape", w.x, target_shape=(height, *middle, -1))
+    swapped = w.helper("Permute", apart, dims=(1, 3, 2, 4))
+    return w.layer("Reshape", swapped, target_shape=node.output.shape[1:])
 
 
 _SAME_NAME = (Op.ABS, Op.ADD, Op.MAXIMUM, Op.MINIMUM, Op.SQRT, Op.SQUARE)

@@ -26,7 +26,10 @@ _PLACES: dict[str, Callable[[Array, Sampling], Any]] = {
     "asymmetric": lambda x, s: x / s.factor,
     "half_pixel": lambda x, s: (x + 0.5) / s.factor - 0.5,
     "half_pixel_symmetric": lambda x, s: (
-        s.side / 2 * (1 - s.size / (s.factor * s.side)) + (x.astype(float) + 0.5) / s.factor - 0.5
+        # onnxruntime has the first term in float32, which NumPy 1 keeps only for an array.
+        s.side / 2 * (1 - s.size / (np.atleast_1d(s.factor) * s.side))
+        + (x.astype(float) + 0.5) / s.factor
+        - 0.5
     ).astype(FLOAT),
     "pytorch_half_pixel": lambda x, s: (x + 0.5) / s.factor - 0.5 if s.size > 1 else x,
     "tf_half_pixel_for_nn": lambda x, s: (x + 0.5) / s.factor,

@@ -93,7 +93,7 @@ def _sparse(
     if covariance is None:
         return np.asarray(weights * _mask(weights / _row_sizes(weights), share, 1.0, block))
     inputs = np.sqrt(np.einsum("gii->gi", covariance))[:, None]
-    correlation = covariance / inputs / inputs.mT
+    correlation = covariance / inputs / inputs.swapaxes(-1, -2)
     unit = _row_sizes(weights * inputs) / inputs
     damped = np.linalg.inv(correlation + _PULL * np.eye(weights.shape[-1])).astype(np.float32)
     solved = (weights / unit).astype(np.float32)

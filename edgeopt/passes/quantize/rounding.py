@@ -71,14 +71,15 @@ def _rounded(node: Node, scheme: Scheme, windows: list[Array]) -> Node:
 
     blocks = rounded_in_turn(steps, _damped_covariance(varying), nearest)
     rounded = _whole(blocks, weights.shape) * scales
-    return with_matrices(node, rounded, bias_of(node) + ((weights - rounded) @ mean.mT).ravel())
+    shift = (weights - rounded) @ mean.swapaxes(1, 2)
+    return with_matrices(node, rounded, bias_of(node) + shift.ravel())
 
 
 def _damped_covariance(inputs: Array) -> Array:
     """An input that was quiet on these rows must not be handed the others' errors."""
     _, rows, width = inputs.shape
     inputs = inputs / (np.abs(inputs).max(initial=0) or 1)
-    covariance = (inputs.mT @ inputs).astype(float)
+    covariance = (inputs.swapaxes(1, 2) @ inputs).astype(float)
     variances = np.einsum("gii->gi", covariance)
     variances += (_DAMPING + width / rows) * variances.mean(axis=1, keepdims=True) + 1e-20
     return np.asarray(covariance)

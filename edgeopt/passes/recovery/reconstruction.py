@@ -160,14 +160,15 @@ def _fit(
     if fan_in(node) <= _WIDEST:
         covariance = _covariance(read)
         left = (target - got * gain).T.reshape(*weights.shape[:2], -1)
-        solved = weights + np.linalg.solve(covariance, (left @ read).mT / read.shape[1]).mT
+        wanted = (left @ read).swapaxes(1, 2) / read.shape[1]
+        solved = weights + np.linalg.solve(covariance, wanted).swapaxes(1, 2)
     solved = project(solved, covariance) if project else solved
     return with_matrices(node, solved, bias - ((solved - weights) * centre).sum(-1).ravel())
 
 
 def _covariance(read: Array) -> Array:
     _, rows, inputs = read.shape
-    covariance = (read.mT @ read).astype(np.float64) / rows
+    covariance = (read.swapaxes(1, 2) @ read).astype(np.float64) / rows
     energy = np.einsum("gii->gi", covariance)  # a view of the diagonals
     ridge = _RIDGE + _RIDGE_PER_INPUT_A_ROW * inputs / rows
     energy += ridge * (energy + _ENERGY_FLOOR * energy.mean()) + 1e-20

@@ -41,7 +41,7 @@ class _Codebook:
             scales = np.abs(node.weights.array).max(axes, keepdims=True) + np.float32(1e-30)
             steps = np.rint(node.weights.array / scales * STEPS)
             centroids, indices = np.unique(steps / STEPS, return_inverse=True)
-            books.append(cls(scales, centroids, indices.astype(np.int32)))
+            books.append(cls(scales, centroids, indices.reshape(steps.shape).astype(np.int32)))
         book = min(books, key=lambda book: len(book.centroids))
         distinct = len(np.unique(node.weights.array))
         exact = np.allclose(book.weights(), node.weights.array, rtol=1e-4, atol=0)

@@ -144,7 +144,9 @@ def test_windows_times_matrices_is_the_layer(kind):
     read = window_reader(node)(
         [values[node.input.name]], np.tile(np.arange(len(wanted) // 2), (2, 1))
     )
-    np.testing.assert_allclose(np.hstack(read @ as_matrices(node).mT), wanted, atol=1e-4)
+    np.testing.assert_allclose(
+        np.hstack(read @ as_matrices(node).swapaxes(-1, -2)), wanted, atol=1e-4
+    )
 
 
 def test_an_ensemble_is_distilled_on_each_members_logits():
