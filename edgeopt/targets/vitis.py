@@ -86,7 +86,7 @@ def reads(node: Node) -> bool:
 
 
 def _has_the_usual_size(node: Node) -> bool:
-    """Any other takes `output_padding`, which the parser refuses, or a crop."""
+    """Any other is written with a crop."""
     spread = np.multiply(node.input.shape[1:3], strides(node))
     if node.attrs["padding"] == "VALID":
         spread += np.maximum(np.subtract(kernel(node), strides(node)), 0)

@@ -46,6 +46,8 @@ def _attach_live(network: Network, model: Any) -> None:
             _attach_live(layer.model.network, inner)
         elif layer.name in live:
             layer.weights = [np.array(weight.numpy()) for weight in live[layer.name].weights]
+            if (extra := getattr(live[layer.name], "output_padding", None)) is not None:
+                layer.config["output_padding"] = extra  # Keras 3.0 to 3.14 leave it out
 
 
 def _attach_listed(network: Network, store: Store, root: str, has_weights: HasWeights) -> None:

@@ -58,14 +58,14 @@ def _transpose_conv(w: Writing, node: Node) -> Tensor:
         w, node, weights, filters=node.output.channels, kernel_size=kernel(node), **_window(node)
     )
     sides, wanted = np.array(node.input.shape[1:3]), np.array(node.output.shape[1:3])
-    spread = (sides - 1) * strides(node)
-    if options["padding"] == "valid":
-        extra = tuple((wanted - spread - kernel(node)).tolist())
-        usual = (wanted == spread + np.maximum(kernel(node), strides(node))).all()
-        return w.layer("Conv2DTranspose", w.x, output_padding=None if usual else extra, **options)
-    if (wanted == sides * strides(node)).all():
+    spread, is_valid = (sides - 1) * strides(node), options["padding"] == "valid"
+    usual = spread + (np.maximum(kernel(node), strides(node)) if is_valid else strides(node))
+    if (wanted == usual).all():
         return w.layer("Conv2DTranspose", w.x, **options)
-    whole = w.helper("Conv2DTranspose", w.x, **{**options, "padding": "valid"})
+    # Many releases of Keras do not save `output_padding`, so a row of zeros and a crop stand in.
+    more = {"padding": ((0, 1), (0, 1)), "data_format": "channels_last"}
+    x = w.helper("ZeroPadding2D", w.x, **more) if (wanted > usual).any() else w.x
+    whole = w.helper("Conv2DTranspose", x, **{**options, "padding": "valid"})
     before = np.maximum(spread + kernel(node) - wanted, 0) // 2
     margins = np.stack([before, np.array(whole.shape[1:3]) - wanted - before], 1).tolist()
     return w.layer("Cropping2D", whole, cropping=margins, data_format="channels_last")

@@ -17,6 +17,24 @@ from tests.formats.keras.oracle import (
 from tests.graphs import ops
 
 
+def with_output_padding(keras):
+    branches = [
+        keras.layers.Conv2DTranspose(3, 3, 2, "same", output_padding=0),
+        keras.layers.Conv2DTranspose(3, 4, 3, "same", output_padding=1),
+        keras.layers.Conv2DTranspose(3, 3, 3, output_padding=(1, 2)),
+    ]
+    return side_by_side(keras, (9, 10, 4), branches)
+
+
+def test_output_padding_of_a_live_model(keras):
+    assert_reads(with_output_padding(keras))
+
+
+@pytest.mark.newest  # earlier releases of Keras 3 do not save it
+def test_output_padding_of_a_file(keras, tmp_path):
+    assert_reads_every_way(with_output_padding(keras), tmp_path)
+
+
 def test_convolutions(keras, tmp_path):
     L = keras.layers
     branches = [
@@ -28,9 +46,6 @@ def test_convolutions(keras, tmp_path):
         L.SeparableConv2D(5, 3, dilation_rate=2, depth_multiplier=3),
         L.Conv2DTranspose(3, 3, 2, "same"),
         L.Conv2DTranspose(3, (2, 5), (3, 2)),
-        L.Conv2DTranspose(3, 3, 2, "same", output_padding=0),
-        L.Conv2DTranspose(3, 4, 3, "same", output_padding=1),
-        L.Conv2DTranspose(3, 3, 3, output_padding=(1, 2)),
         L.Conv2DTranspose(3, 3, dilation_rate=2, padding="same"),
         L.Dense(3, activation="tanh"),
         L.MaxPooling2D(3, 2, "same"),
@@ -221,7 +236,7 @@ def test_what_is_not_understood_is_named(keras, make, named):
         load_model(keras.Model(x, make(keras.layers)(x)))
 
 
-@pytest.mark.parametrize("axis", [[-1, 1], [3, 2], [2, 1]])
+@pytest.mark.parametrize("axis", [[-1, 1], pytest.param([3, 2], marks=pytest.mark.newest), [2, 1]])
 def test_normalization_over_axes_out_of_order(keras, axis, tmp_path):
     kinds = ["LayerNormalization", *(["RMSNormalization"] if is_keras3(keras) else [])]
     layers = [getattr(keras.layers, kind)(axis=axis) for kind in kinds[: 1 + (axis == [3, 2])]]

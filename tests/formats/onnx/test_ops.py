@@ -161,6 +161,7 @@ OLD_OPSETS = {
 }
 
 
+@pytest.mark.newest  # onnx's own evaluator once refused a negative pad
 @pytest.mark.parametrize(
     ("opset", "body"), [(n, each) for n in OLD_OPSETS for each in OLD_OPSETS[n]]
 )

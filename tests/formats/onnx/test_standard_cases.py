@@ -18,6 +18,8 @@ from edgeopt.formats.onnx.reader import OLDEST_OPSET, to_graph
 from edgeopt.ir.check import check
 from tests.formats.onnx.oracle import assert_close, by_edgeopt
 
+pytestmark = pytest.mark.newest
+
 READ = {op for op in (*RULES, *DEFINED) if onnx.defs.has(op)}
 # Their other outputs serve training.
 FIRST_OUTPUT_ONLY = {"Dropout", "LayerNormalization", "MaxPool"}
