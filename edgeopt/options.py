@@ -42,7 +42,7 @@ class Options:
     quantize: str = "auto"
     max_drop: float = Budget.max_drop
     min_snr: float = Budget.min_snr
-    samples: int | None = None  # 200, or fewer of a detector's large images
+    samples: int | None = None  # 200, or fewer large images
     balance: float | None = None
     time_budget: float = 240.0  # seconds, for each of recovery and quantization that trains
     split_outputs: bool = False
@@ -69,6 +69,10 @@ class Options:
     @property
     def trains_in_int8(self) -> bool:
         return self.quantize in ("qat", "finetune")  # two names of one method
+
+    @property
+    def untrained_method(self) -> str:
+        return "minmax" if self.quantize == "minmax" else "tuned"
 
     def __post_init__(self) -> None:
         Budget(self.max_drop, self.min_snr)  # it checks its own limits

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeopt.budget import Budget
+from edgeopt.data.balance import labelled_amounts
 from edgeopt.evaluation.fidelity import Fidelity
 from edgeopt.evaluation.intervals import Z
 from edgeopt.evaluation.recording import Recording
@@ -20,6 +21,7 @@ from edgeopt.evaluation.verdict import ESTIMATED, SAMPLES_A_CLASS, loss_in_words
 
 _EARLY_Z = 3.0
 _FEWEST, _PLACES = 64, 64 * 192**2  # small masks are cheap, and each says less
+_SMALLEST_FINDING = 16  # pixels
 _LARGEST_SHARE = 1 / 3  # of all the samples: a look that settles nothing is wasted
 
 
@@ -32,9 +34,17 @@ def early_look(task: Task, samples: int) -> int | None:
 
 
 def can_settle(reference: Recording) -> bool:
-    """No interval shows what becomes of a class that these samples hardly hold."""
-    shown = np.count_nonzero(reference.run.amounts, axis=0)[reference.task.first_scored :]
-    return bool(shown.min() >= SAMPLES_A_CLASS) and not reference.doubts
+    """No interval shows what becomes of a class that these samples hardly hold.
+
+    Its area must be spread as over ten of them (Kish's effective size), stray pixels aside.
+    """
+    task, data, areas = reference.task, reference.data, np.array(reference.run.amounts, float)
+    if task.labelled and data.kind == "masks":
+        true = labelled_amounts(data)
+        areas = np.minimum(areas, true) if true.shape == areas.shape else 0 * areas
+    areas = np.where(areas >= _SMALLEST_FINDING, areas, 0)[:, task.first_scored :]
+    spread = np.square(areas.sum(axis=0)) / np.maximum(np.square(areas).sum(axis=0), 1)
+    return bool(spread.min() >= SAMPLES_A_CLASS) and not reference.doubts
 
 
 def settled(found: Fidelity, budget: Budget) -> Fidelity | None:

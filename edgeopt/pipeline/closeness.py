@@ -27,8 +27,7 @@ def finish_closely(start: State, finish: Stage) -> State:
         return first
     names = listed(close, 3)
     say(f"Trying again without {names}.")
-    untrained = "minmax" if start.options.quantize == "minmax" else "tuned"
-    options = replace(start.options, quantize=untrained)
+    options = replace(start.options, quantize=start.options.untrained_method)
     second = finish(replace(start, target=skipping(start.target, close), options=options))
     if second.report.verdict in WITHHELD:
         return first

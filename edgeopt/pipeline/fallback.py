@@ -44,7 +44,7 @@ class _Fallback:
         scheme = Scheme(search.target, score_logits=start.check.score_logits)
         amounts = class_amounts(start.reference)(splits.calibration)
         job = QuantJob(scheme, start.reference, splits, options.budget, options.seed, amounts)
-        self.untrained = "minmax" if options.quantize == "minmax" else "tuned"
+        self.untrained = options.untrained_method
         self.shortlist = Shortlist(search, job, self.untrained)
         self.checked: dict[int, State] = {}
 

@@ -62,7 +62,7 @@ class MethodFallback:
     def run(self, splits: Splits) -> tuple[Quantized, QuantRecord]:
         options, started = self._options, time.monotonic()
         quantizer = self._quantizer(splits)
-        name = "minmax" if options.quantize == "minmax" else "tuned"
+        name = options.untrained_method
         self._tried.append(MethodRun(name, time.monotonic() - started, quantizer.lowest))
         if options.trains_in_int8:
             best = self._checked("qat" if self._train(quantizer) else name, quantizer.best, splits)
@@ -79,14 +79,15 @@ class MethodFallback:
     def _quantizer(self, splits: Splits) -> Quantizer:
         options, folding = self._options, self._folding
         in_file = splits.each(folding.prepared)
-        tuned = options.quantize != "minmax"
+        tuned = options.untrained_method == "tuned"
         amounts = self._amounts(splits.calibration) if tuned else None
         job = QuantJob(self._scheme, self._original, in_file, options.budget, options.seed, amounts)
         return Quantizer(self._graph, job, tuned, self._cut.floats)
 
     def _amounts(self, data: Dataset) -> Array | None:
         """Without labels, the original's answers are remembered from the balanced draw."""
-        if self._check.task.labelled and data.kind in ("labels", "masks"):
+        are_its_classes = self._check.task.labelled and data.source is self._check.data.source
+        if are_its_classes and data.kind in ("labels", "masks"):
             return labelled_amounts(data)
         return class_amounts(self._check.original)(data)
 

@@ -54,6 +54,15 @@ def compute(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
 
 def computable_part(graph: Graph) -> Graph:
     """The graph up to the ops that cannot be differentiated, such as a detector's box decoding."""
+    if not (outputs := computable_ends(graph)):
+        raise ModelError(
+            "The model cannot be trained: it has no float layer ahead of its quantized or unknown "
+            "ops. Start from the float model."
+        )
+    return graph.between(graph.inputs, outputs)
+
+
+def computable_ends(graph: Graph) -> list[Value]:
     reached = set(graph.inputs)
     beyond = list(graph.outputs)
     for node in graph.nodes:
@@ -62,13 +71,7 @@ def computable_part(graph: Graph) -> Graph:
         else:
             beyond += node.variables
     outputs = [value for value in dict.fromkeys(beyond) if value in reached]
-    outputs = [value for value in outputs if value.is_float and value not in graph.inputs]
-    if not outputs:
-        raise ModelError(
-            "The model cannot be trained: it has no float layer ahead of its quantized or unknown "
-            "ops. Start from the float model."
-        )
-    return graph.between(graph.inputs, outputs)
+    return [value for value in outputs if value.is_float and value not in graph.inputs]
 
 
 def _is_differentiable(node: Node) -> bool:

@@ -46,6 +46,13 @@ def test_a_rare_class_gets_all_the_samples(rng):
     assert checked(slices(rng, with_a_lesion=0.03)) == ("passed", 500)
 
 
+@pytest.mark.parametrize(("labelled", "side"), [(True, 9), (False, 2)])
+def test_false_pixels_do_not_stand_in_for_a_rare_class(rng, labelled, side):
+    pixels, masks = slices(rng, with_a_lesion=0.03)
+    pixels[::2, -side:, -side:] = LEVELS[2]
+    assert checked((pixels, masks) if labelled else pixels)[1] == 500
+
+
 def test_data_that_was_given_to_judge_by_is_all_used(rng):
     assert checked(slices(rng, 50), eval_data=slices(rng, 520)) == ("passed", 520)
 

@@ -78,6 +78,10 @@ class Task:
         """For their signal-to-noise."""
         return outputs
 
+    def dilution(self, amounts: Array) -> float:
+        """By how much the output error understates what a class may lose."""
+        return 1.0
+
     def unsquashed(self, graph: Graph) -> Graph:
         """The graph whose outputs `directions` takes."""
         return graph

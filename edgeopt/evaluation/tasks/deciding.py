@@ -87,7 +87,7 @@ class Deciding(Judged):
         directions, head = super().directions(outputs, rng), self.head
         shape = outputs[0][head.output].shape
         order = head.rows(np.arange(np.prod(shape)).reshape(shape)).ravel().argsort()
-        logits = np.array(list(map(self.rows, outputs)))
+        logits = list(map(self.rows, outputs))
         for each, rows in zip(directions, margin_directions(logits, head.exclusive, rng)):
             each[head.output] = rows.ravel()[order].reshape(shape)
         return directions

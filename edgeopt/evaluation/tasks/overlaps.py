@@ -12,6 +12,8 @@ from edgeopt.evaluation.tasks.base import TaskView
 from edgeopt.evaluation.tasks.deciding import Counts, Deciding, margins
 from edgeopt.ir.node import Array
 
+_LARGE_CLASS = 0.1  # of the pixels
+
 
 class _Overlaps(Counts):
     def __init__(self, task: Deciding) -> None:
@@ -81,6 +83,12 @@ class Masks(Multilabel):
     @staticmethod
     def as_own(head: Head) -> Head | None:
         return head if head.layout else None
+
+    def dilution(self, amounts: Array) -> float:
+        """The error is a mean over all pixels, and a small class's Dice is not."""
+        assert self.head.layout
+        areas = amounts.mean(axis=0) / (self.head.layout.height * self.head.layout.width)
+        return _LARGE_CLASS / float(areas[areas > 0].min(initial=_LARGE_CLASS))
 
     def sameness(self, amounts: Array) -> tuple[Array, int]:
         """Masks that hold the same classes still differ. Only empty ones are alike."""

@@ -63,8 +63,9 @@ def _transpose_conv(w: Writing, node: Node) -> Tensor:
     if (wanted == usual).all():
         return w.layer("Conv2DTranspose", w.x, **options)
     # Many releases of Keras do not save `output_padding`, so a row of zeros and a crop stand in.
-    more = {"padding": ((0, 1), (0, 1)), "data_format": "channels_last"}
-    x = w.helper("ZeroPadding2D", w.x, **more) if (wanted > usual).any() else w.x
+    x = w.x
+    if (wanted > usual).any():
+        x = w.helper("ZeroPadding2D", x, padding=((0, 1), (0, 1)), data_format="channels_last")
     whole = w.helper("Conv2DTranspose", x, **{**options, "padding": "valid"})
     before = np.maximum(spread + kernel(node) - wanted, 0) // 2
     margins = np.stack([before, np.array(whole.shape[1:3]) - wanted - before], 1).tolist()

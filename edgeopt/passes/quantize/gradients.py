@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgeopt.evaluation.tasks.base import Task, signs
+from edgeopt.evaluation.tasks.overlaps import Masks
 from edgeopt.frameworks import tensorflow
 from edgeopt.ir.batching import takes_batches
 from edgeopt.ir.graph import Graph
@@ -32,7 +33,8 @@ _LARGEST_BATCH = 16
 # its largest values lie apart (Hill, 1975). Here are some such distances, and the values at each.
 _BEYOND, _VALUES_BEYOND = np.array([0, 1, 3]), np.array([3, 1, 0.1])
 # Clipped values err together, so their errors count several times. But a large map is clipped in
-# few of its pixels and few images, which changes fewer answers than the same error in all.
+# few of its pixels and few images, which changes fewer answers than the same error in all,
+# unless each pixel is an answer.
 _MOST_CLIPPING, _SIDE_AT_ONCE = 4.0, 24
 
 
@@ -42,6 +44,7 @@ class Probe:
     draws: Sequence[Sequence[Array]]  # for each sample, an array for each output of the graph
     # A number, from those outputs and draws by the outputs' names.
     project: Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Tensor]
+    gives_masks: bool = False
 
     @classmethod
     def of_task(cls, whole: Graph, task: Task, samples: Sequence[Sample]) -> Probe:
@@ -53,7 +56,7 @@ class Probe:
         def project(values: Mapping[str, Tensor], drawn: Mapping[str, Tensor]) -> Tensor:
             return sum(tensorflow().reduce_sum(values[name] * x) for name, x in drawn.items())
 
-        return cls(graph, draws, project)
+        return cls(graph, draws, project, isinstance(task, Masks))
 
     @classmethod
     def of_cells(cls, body: Graph, levels: Sequence[Level], count: int) -> Probe:
@@ -86,7 +89,7 @@ def measure_effects(
 
     for start in track(range(0, len(samples), batch), "Weighing values"):
         add(min(start, len(samples) - batch))  # the last may overlap, so that all have one shape
-    return {each.value.name: each.effects(graph) for each in totals}
+    return {each.value.name: each.effects(graph, probe.gives_masks) for each in totals}
 
 
 def _stacked(value: Value, arrays: Sequence[Array]) -> Array:
@@ -119,7 +122,7 @@ def _watched(tape: Any, tensor: Tensor) -> Tensor:
 
 class _Totals:
     def __init__(self, value: Value, seen: Extremes) -> None:
-        self.value, self._seen, self._samples, self._rows = value, seen, 0, 0
+        self.value, self._seen, self._samples, self._rows = value, seen, 0, 0.0
         self._weights = np.zeros(value.channels * _BINS)
         self._sums, self._squares, self._active = np.zeros((3, value.channels))
         self._rng = np.random.default_rng(0)
@@ -128,24 +131,32 @@ class _Totals:
         channels, (low, high) = self.value.channels, self._seen.widest
         x, slopes = (np.asarray(memoryview(t)).reshape(-1, channels) for t in with_gradient)
         rows, most = len(x), max(samples * _VALUES_A_SAMPLE // channels, 1)
+        counts = np.ones(rows, np.float32)
         if rows > most:
-            picked = self._rng.integers(rows, size=most)
+            picked, counts = self._drawn(slopes, most)
             x, slopes = x.take(picked, axis=0), slopes.take(picked, axis=0)
-        active = x != 0  # zero is on every scale's steps
+        active = (x != 0) * counts[:, None]  # zero is on every scale's steps
         weights = np.square(slopes) * active
         if not np.isfinite(weights).all():  # a root has no slope at zero
             weights = np.nan_to_num(weights, posinf=0)
         bins = ((x - low) * ((_BINS - 1) / np.maximum(high - low, 1e-30)) + 0.5).clip(0, _BINS - 1)
         cells = bins.astype(np.int32) + _BINS * np.arange(channels, dtype=np.int32)
-        self._weights += (
-            rows / len(x) * np.bincount(cells.ravel(), weights.ravel(), channels * _BINS)
-        )
-        self._sums += x.sum(axis=0)
-        self._squares += np.einsum("rc,rc->c", x, x)
-        self._active += np.count_nonzero(active, axis=0)
-        self._samples, self._rows = self._samples + samples, self._rows + len(x)
+        self._weights += np.bincount(cells.ravel(), weights.ravel(), channels * _BINS)
+        self._sums += counts @ x
+        self._squares += counts @ np.square(x)
+        self._active += active.sum(axis=0)
+        self._samples, self._rows = self._samples + samples, self._rows + float(counts.sum())
 
-    def effects(self, graph: Graph) -> Effects:
+    def _drawn(self, slopes: Array, count: int) -> tuple[Array, Array]:
+        """Rows, and how many each stands for. Half go by effect, or a lesion would be missed."""
+        effect = np.nan_to_num(np.einsum("rc,rc->r", slopes, slopes), posinf=0).astype(float)
+        chances = effect + (effect.mean() or 1)
+        ends = np.cumsum(chances)
+        points = (np.arange(count) + self._rng.random(count)) * (ends[-1] / count)
+        picked = np.searchsorted(ends, points).clip(max=len(ends) - 1)
+        return picked, (ends[-1] / count / chances[picked]).astype(np.float32)
+
+    def effects(self, graph: Graph, gives_masks: bool) -> Effects:
         seen, weights = self._seen, self._weights.reshape(-1, _BINS) / self._samples
         rounding = weights.sum(axis=1)
         variance = (self._squares / self._rows - np.square(self._sums / self._rows)).clip(0)
@@ -159,5 +170,5 @@ class _Totals:
             [np.linspace(seen.widest[0], seen.widest[1], _BINS).T, *beyond], axis=1
         )
         weights = np.concatenate([weights, *[np.outer(one_value, _VALUES_BEYOND)] * 2], axis=1)
-        weights *= min(_MOST_CLIPPING, _SIDE_AT_ONCE / np.sqrt(pixels))
+        weights *= np.clip(_SIDE_AT_ONCE / np.sqrt(pixels), int(gives_masks), _MOST_CLIPPING)
         return Effects.measured(rounding, variance, *np.array([levels, weights], np.float32))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeopt.analysis.channels import ChannelGroup, ChannelMap, trace_channels
+from edgeopt.analysis.channels import ChannelGroup, ChannelMap, picked_channels, trace_channels
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array
 from edgeopt.ir.operands import bias_of, has_real_weights, with_numbers
@@ -73,11 +73,12 @@ def _offers(
 
 
 def _unrepeatable(graph: Graph, channels: ChannelMap) -> Array:
-    """By id: where a structure is kept, or a depthwise layer fans out."""
+    """By id: where a structure is kept, a depthwise layer fans out, or a crop counts them."""
     fixed = ~channels.free
     for node in graph.nodes:
         fans_out = node.op == Op.DEPTHWISE_CONV_2D and node.output.channels > node.input.channels
-        if fans_out or node.layer in graph.source.keep:
+        crops = node.op == Op.STRIDED_SLICE and not picked_channels(node)
+        if fans_out or crops or node.layer in graph.source.keep:
             for value in (*node.variables, *node.outputs):
                 fixed[channels.ids.get(value, 0)] = True
     return fixed

@@ -49,6 +49,14 @@ class QuantJob:
         count = min(cheap, max(_TRIAL_OUTPUT // given, _FEWEST_TRIAL_SAMPLES))
         return Recording(self.original, (self.splits.validation or self.splits.calibration)[:count])
 
+    @property
+    def slight_error(self) -> float:
+        """One that leaves most of the budget, and of the default budget, unused."""
+        task, budget = self.trial.task, self.budget
+        strictness = min(1, budget.max_drop, 10 ** ((Budget.min_snr - budget.min_snr) / 10))
+        dilution = 1 if self.amounts is None else task.dilution(self.amounts)
+        return task.slight_error * strictness / dilution
+
     def error_of(self, candidate: Graph) -> float:
         return output_error(self.trial, candidate)
 
@@ -80,7 +88,7 @@ class Quantizer:
         if tuned:
             self.calibrator = self._tuned_calibrator(graph, floats)
             with threadpool_limits(1, "blas"):  # its threads would spin beside the steps' own
-                self.recipe, self.steps = tune(self.calibrator, job.error_of, job.budget)
+                self.recipe, self.steps = tune(self.calibrator, job.error_of, job.slight_error)
         else:
             self.calibrator = Calibrator(graph, job.scheme, job.splits.calibration, floats=floats)
         self.best = self.calibrator.config(self.recipe)

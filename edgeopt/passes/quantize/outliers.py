@@ -39,11 +39,17 @@ def sane_extremes(seen: Extremes, rare: Sequence[int]) -> Array:
     return np.asarray(seen.widest.clip(lows.min(), highs.max()))
 
 
+def rare_range(seen: Extremes, rare: Sequence[int]) -> Range:
+    """Of all the rare samples but the furthest, which may be a corrupt one."""
+    kept = sorted(rare, key=seen.reach.__getitem__)[:-1]
+    lows, highs = seen.by_sample[:, kept]
+    return float(lows.min(initial=0)), float(highs.max(initial=0))
+
+
 def _usual_reach(seen: Extremes, rare: Sequence[int]) -> float:
     low, high = seen.range(_MOST)
-    runner_up = np.sort(seen.reach[list(rare)])[-2:-1].tolist()
     # A tensor that most samples leave at zero is there for the others.
-    return float(max([-low, high, *runner_up])) if max(-low, high) > 0 else np.inf
+    return max(-low, high, *map(abs, rare_range(seen, rare))) if max(-low, high) > 0 else np.inf
 
 
 def tame_samples(seen: Statistics, limit: float = WILD) -> Array:
@@ -55,19 +61,19 @@ def tame_samples(seen: Statistics, limit: float = WILD) -> Array:
 
 
 def rare_samples(graph: Graph, seen: Statistics, amounts: Array | None) -> list[int]:
-    """Those in which the model finds a rare class or, if it has no classes, an unusual answer.
+    """Those with a rare class, the rarest first, or an unusual answer if there are no classes.
 
     A lesion drives a model as far as a corrupt image does, and is too rare for the samples that
     judge a step to show that it was clipped. `amounts` is each sample's amount of each class.
     """
     if amounts is not None:
         shares = (amounts > 0).mean(axis=0)
-        is_rare = amounts[:, shares * np.count_nonzero(shares) < _RARE].any(axis=1)
-    else:
-        is_rare = np.zeros(len(next(iter(seen.values())).reach), bool)
-        for name in behind_outputs(graph, seen):
-            (lows, highs), (low, high) = seen[name].by_sample, seen[name].range(_MOST)
-            is_rare |= np.maximum(high, highs) - np.minimum(low, lows) > WILD * (high - low)
+        rarest = np.where(amounts > 0, shares * np.count_nonzero(shares), np.inf).min(axis=1)
+        return [int(n) for n in np.argsort(rarest, kind="stable") if rarest[n] < _RARE]
+    is_rare = np.zeros(len(next(iter(seen.values())).reach), bool)
+    for name in behind_outputs(graph, seen):
+        (lows, highs), (low, high) = seen[name].by_sample, seen[name].range(_MOST)
+        is_rare |= np.maximum(high, highs) - np.minimum(low, lows) > WILD * (high - low)
     return list(np.flatnonzero(is_rare).tolist())
 
 

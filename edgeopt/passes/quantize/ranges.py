@@ -8,13 +8,13 @@ import numpy as np
 
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.observed import Observed
-from edgeopt.passes.quantize.outliers import behind_outputs, robust_ranges
+from edgeopt.passes.quantize.outliers import behind_outputs, rare_range, robust_ranges
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.saturation import saturating, trim_unused
 from edgeopt.passes.quantize.statistics import Range
 
 # A gradient is blind to what keeps a unit switched off, so no side falls under this share of the
-# length that most samples give it.
+# length that most samples give it. What the rare samples reach is never cut.
 _LEAST_SHARE = 0.5
 
 
@@ -29,7 +29,9 @@ def chosen_ranges(
     for name in observed.effects.keys() - whole:
         # Where a reader saturates, the slope says nothing of the way back to it.
         is_settled = np.isfinite(limits.get(name, (np.inf, np.inf)))
-        least = np.where(is_settled, ranges[name], _LEAST_SHARE * np.array(usual[name]))
+        low, high = _LEAST_SHARE * np.array(usual[name])
+        lowest, highest = rare_range(seen[name], rare)
+        least = np.where(is_settled, ranges[name], (min(low, lowest), max(high, highest)))
         if best := observed.effects[name].best_range(tuple(least), scheme.target.power_of_two):
             ranges[name] = best
     return trim_unused(graph, ranges, seen)

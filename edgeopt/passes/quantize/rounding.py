@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from math import ceil
 
@@ -17,6 +18,7 @@ from edgeopt.runtime.litert import Runner, Sample, in_parallel
 
 _WIDEST = 288  # inputs that make up for one another; a wider layer is rounded in blocks
 _ROWS_PER_INPUT, _FEWEST_ROWS = 6, 256
+_MOST_USES = 4  # of one array. Rounding each step of a recurrent layer apart would swell the file
 _DAMPING = 0.01  # of the mean variance; it grows as the rows get few for the inputs
 
 
@@ -27,12 +29,19 @@ def with_compensated_rounding(graph: Graph, scheme: Scheme, samples: Sequence[Sa
         for node in filter(scheme.in_int8, graph.nodes)
         if has_real_weights(node) and node.layer not in graph.source.keep
     ]
+    uses = Counter(map(_fingerprint, layers))
+    layers = [node for node in layers if uses[_fingerprint(node)] <= _MOST_USES]
     if not layers:
         return graph
     read = _windows(graph, layers, samples)
     results = in_parallel(lambda n: _rounded(layers[n], scheme, read[n]), len(layers))
     rounded = dict(zip(layers, results))
     return graph.with_nodes(rounded.get(node, node) for node in graph.nodes)
+
+
+def _fingerprint(node: Node) -> bytes:
+    weights = node.weights.array.ravel()
+    return weights[:: max(len(weights) // 256, 1)].tobytes()
 
 
 def _windows(graph: Graph, layers: Sequence[Node], samples: Sequence[Sample]) -> list[list[Array]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from edgeopt.budget import Budget
+from edgeopt.evaluation.tasks.base import Task
 from edgeopt.ir.graph import Graph
 from edgeopt.passes.quantize.outliers import WILD
 from edgeopt.passes.quantize.tuned import Calibrator, Recipe
@@ -29,9 +29,8 @@ class Trial:
 
 
 def tune(
-    calibrator: Calibrator, error_of: Callable[[Graph], float], budget: Budget | None = None
+    calibrator: Calibrator, error_of: Callable[[Graph], float], slight: float = Task.slight_error
 ) -> tuple[Recipe, list[Trial]]:
-    slight = calibrator.task.slight_error * min((budget or Budget()).max_drop, 1)
     search, base = _Search(calibrator, error_of), Recipe(WILD)
     if calibrator.has_unsteady_norms():
         search.attempt("ranges without outliers", base)
@@ -42,7 +41,7 @@ def tune(
     finished = replace(by_ranges, rounded=True, corrected=True)
     if search.lowest <= _FAR_OFF * slight:
         search.attempt(_FINISHING, finished)
-    if search.lowest > slight:
+    if search.lowest > slight and calibrator.has_gradients():
         weighed = replace(by_ranges, weighed=True, rounded=True)
         kept = search.attempt("ranges, factors and copies by effect", weighed, _CLEAR_GAIN)
         corrected = replace(weighed, corrected=True)

@@ -33,10 +33,12 @@ from edgeopt.passes.quantize.rounding import with_compensated_rounding
 from edgeopt.passes.quantize.spending import ALLOWANCES, Purse
 from edgeopt.passes.quantize.statistics import Range, Statistics, among, collect
 from edgeopt.runtime.litert import Sample
+from edgeopt.training.executor import computable_ends
 
 # Steps that fit something take so many samples, or fewer where each gives many numbers: the most,
 # the fewest, and the numbers in the largest tensor of them all.
 _WEIGHING, _ROUNDING, _CORRECTING = (48, 24, 64e6), (32, 8, 32e6), (48, 4, 32e6)
+_AFTER_WEIGHING = 3  # times as many: the model is then a hard one, and the time is spent anyway
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,9 @@ class Calibrator:
     def has_unsteady_norms(self) -> bool:
         return self._observed(True).graph is not self.graph
 
+    def has_gradients(self) -> bool:
+        return bool(computable_ends(self.graph))
+
     def _start(self, samples: Dataset, amounts: Array | None, seen: Statistics) -> None:
         self.samples, self.amounts, self._seen = samples, amounts, seen
         self._observed, self._weighed = cache(self._observe), cache(self._weigh)
@@ -143,14 +148,16 @@ class Calibrator:
         return replace(observed, effects=measure_effects(probe, observed.seen, samples))
 
     def _follow(self, recipe: Recipe) -> QuantConfig:
+        more = _AFTER_WEIGHING if recipe.weighed else 1
         if recipe.corrected:
             config = self.config(replace(recipe, corrected=False))
-            samples = self._tame(*_CORRECTING)
+            samples = self._tame(more * self._count(*_CORRECTING))
             graph = correct_biases(config.graph, config.plan, samples, config.ideal)
             return replace(config, graph=graph)
         if recipe.rounded:
             config = self.config(replace(recipe, rounded=False))
-            graph = with_compensated_rounding(config.graph, self.scheme, self._tame(*_ROUNDING))
+            samples = self._tame(more * self._count(*_ROUNDING))
+            graph = with_compensated_rounding(config.graph, self.scheme, samples)
             return replace(config, graph=graph)
         if not recipe.equalized:
             return self._planned(self._observed(recipe.steadied), recipe)
@@ -181,10 +188,9 @@ class Calibrator:
         graph = with_offsets(observed, plan) if observed.places else graph
         return QuantConfig(graph, plan, graph, seen, self._tail)
 
-    def _tame(self, most: int, fewest: int, numbers: float) -> list[Sample]:
+    def _tame(self, count: int) -> list[Sample]:
         """A sample that int8 rightly clips would drag every mean after it."""
-        positions = tame_samples(self._seen)[-self._count(most, fewest, numbers) :]
-        return list(self.samples.subset(positions))
+        return list(self.samples.subset(tame_samples(self._seen)[-count:]))
 
     def _count(self, most: int, fewest: int, numbers: float) -> int:
         largest = max(value.size for value in self.graph.values.values())

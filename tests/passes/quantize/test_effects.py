@@ -11,6 +11,7 @@ from edgeopt.evaluation.tasks import find_task
 from edgeopt.evaluation.tasks.base import Task
 from edgeopt.formats.tflite.writer import write_tflite
 from edgeopt.ir.builder import Builder
+from edgeopt.ir.node import Node, Value
 from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.effects import Effects
 from edgeopt.passes.quantize.gradients import Probe, measure_effects
@@ -87,6 +88,58 @@ def test_a_few_pixels_of_a_rare_finding_keep_their_range_and_bright_clutter_does
     arrays[7, 9, 9, 1] = 500  # which nothing reads
     effects = measured(graph, data_for(graph, arrays=arrays))[features.name]
     assert 19.5 < effects.best_range((0, 0.5))[1] < 125
+
+
+@pytest.mark.parametrize("with_a_lesion", [4, 20])
+def test_a_tiny_lesion_keeps_its_range_in_a_large_map(rng, with_a_lesion):
+    b = Builder()
+    x, relu = b.input((1, 256, 256, 1)), {"fused_activation_function": "RELU"}
+    features = b.conv(x, np.ones((16, 1, 1, 1)), **relu)
+    logits = b.conv(features, np.array([[12] * 16, [2.5] * 16])[:, None, None], [-24, -29])
+    graph = b.graph(b.op(Op.LOGISTIC, logits))
+    arrays = rng.uniform(0, 0.25, (40, 256, 256, 1))
+    arrays[:with_a_lesion, 70:72, 90:92] = 0.9
+    effects = measured(graph, data_for(graph, arrays=arrays))[features.name]
+    assert effects.best_range((0, 0.1))[1] > 0.8  # it is found from 0.73
+
+
+def with_a_faint_difference(b, x):
+    """Two channels that are nearly alike, and a head that reads what parts them."""
+    hidden = b.conv(x, np.array([[1, 0], [1, 0.04], [0, 0], [0, 0]])[:, None, None])
+    return hidden, lambda y: b.conv(y, np.array([[[[-750, 750, 0, 0]]]]), [-15])
+
+
+def steps_of(graph, data, **options):
+    report = edgeopt.rewrite(graph, data, quantize="tuned", samples=32, **options).report
+    return {each["step"]: each["kept"] for each in report["quantization"]["steps"]}
+
+
+def test_the_background_does_not_make_a_small_lesions_error_slight(rng):
+    b = Builder()
+    hidden, head = with_a_faint_difference(b, b.input((1, 64, 64, 2)))
+    arrays = np.zeros((100, 64, 64, 2), np.float32)
+    arrays[..., 0] = rng.random((100, 64, 64))
+    arrays[:, 9:12, 9:12, 1] = rng.uniform(0.3, 0.8, (100, 3, 3))
+    graph = b.graph(b.op(Op.LOGISTIC, head(hidden)))
+    assert steps_of(graph, arrays, task="masks")["ranges, factors and copies by effect"]
+
+
+def test_a_crop_that_counts_the_channels_gets_no_copies(rng):
+    b = Builder()
+    hidden, head = with_a_faint_difference(b, b.input((1, 16, 16, 2)))
+    bounds = map(b.ints, ([0, 2, 2, 0], [1, 14, 14, 4], [1] * 4))
+    graph = b.graph(head(b.op(Op.STRIDED_SLICE, hidden, *bounds)))
+    steps = steps_of(graph, rng.random((80, 16, 16, 2), np.float32), task="other")
+    assert "ranges, factors and copies by effect" in steps
+
+
+def test_without_any_gradient_the_cheap_steps_stand(rng):
+    b = Builder()
+    x = b.input((1, 8, 8, 2))
+    b.nodes.append(Node("SIN", (x,), (y := Value("y", x.shape),), {}, "first"))
+    hidden, head = with_a_faint_difference(b, y)
+    steps = steps_of(b.graph(head(hidden)), rng.random((80, 8, 8, 2), np.float32), task="other")
+    assert "equalization" in steps and not any("effect" in each for each in steps)
 
 
 def test_a_channel_that_was_quiet_has_room_for_more_than_it_showed(rng):

@@ -70,3 +70,17 @@ def test_one_unusual_answer_is_an_outlier_and_several_are_not(rng, lesions, is_c
 def test_no_class_is_rare_in_an_ordinary_mix_or_among_very_many():
     ordinary = np.eye(4)[np.arange(4).repeat([30, 40, 60, 70])]
     assert rare_samples(None, {}, ordinary) == rare_samples(None, {}, np.eye(200, 1000)) == []
+
+
+def test_folders_that_are_not_the_models_classes_leave_a_rare_class_protected(rng):
+    b = Builder()
+    features = brightness(b)
+    both = b.concat([b.op(Op.REDUCE_MAX, features, b.ints([1, 2])), b.mean(features, (1, 2))])
+    weights = np.array([[0, 200], [0, -200], [40, 0]]).repeat(4, axis=1)
+    graph = b.graph(b.op(Op.SOFTMAX, b.dense(both, weights, [-29.8, 29.8, -60])))
+    by_site, others = (scans(rng, 200, 8), np.arange(200) % 2), scans(rng, 520, 10)
+    labelled = others, answers(graph, others).argmax(axis=1)
+    result = edgeopt.rewrite(
+        graph, by_site, eval_data=labelled, preprocess="0..1", quantize="tuned"
+    )
+    assert (answers(result.tflite, others[:10]).argmax(axis=1) == 2).all()

@@ -5,13 +5,15 @@ import pytest
 
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Source
+from edgeopt.ir.ops.names import Op
 from edgeopt.passes.quantize.apply import apply
 from edgeopt.passes.quantize.bias import correct_biases
 from edgeopt.passes.quantize.plan import Scheme
 from edgeopt.passes.quantize.rounding import with_compensated_rounding
+from edgeopt.passes.quantize.tuned import Recipe
 from edgeopt.runtime.litert import Runner
 from edgeopt.targets.catalog import get_target
-from tests.passes.quantize.models import calibrated, data_for, noise, w
+from tests.passes.quantize.models import calibrated, calibrator, data_for, noise, w
 
 LAYERS = {
     "convolution": lambda b, x: b.conv(x, w(8, 3, 3, 6), stride=2),
@@ -81,3 +83,13 @@ def test_a_sample_that_is_clipped_does_not_drag_the_biases(rng):
     corrected = apply(correct_biases(graph, plan, data), plan)
     pairs = zip(Runner(graph).map(data[1:]), Runner(corrected).map(data[1:]))
     assert np.abs(np.mean([exact[0] - got[0] for exact, got in pairs], axis=0)).max() < 0.01
+
+
+def test_the_steps_of_a_recurrent_layer_keep_their_one_array():
+    b, shared = Builder(), w(16, 16)
+    x = b.dense(b.input((1, 16)), w(16, 16))
+    for _ in range(6):
+        x = b.dense(b.op(Op.TANH, x), shared)
+    graph = calibrator(b.graph(x)).config(Recipe(rounded=True)).graph
+    layers = [node for node in graph.nodes if node.op == Op.FULLY_CONNECTED]
+    assert len({node.weights.array.tobytes() for node in layers}) == 2
