@@ -40,10 +40,7 @@ build = {
 }
 build[name]().save(path)
 """
-API = """
-import sys, edgeopt
-edgeopt.rewrite(*sys.argv[1:3], quantize=sys.argv[3], {}).save(sys.argv[4])
-"""
+API = "import sys, edgeopt; model, data, out = sys.argv[1:]; edgeopt.{}"
 QUANTIZE_ALONE = """
 import sys, numpy, edgeopt
 samples = numpy.load(sys.argv[2])
@@ -56,12 +53,16 @@ JOBS = [
     "minmax",
     "minmax, API",
     "tuned",
-    "auto",
+    "tuned, API",
     "ai-edge-quantizer",
     "quantize alone",
     "analyze",
+    "analyze, API",
     "convert",
+    "convert, API",
+    "LiteRT",
     "eval",
+    "eval, API",
 ]
 
 
@@ -77,14 +78,30 @@ def command(job, name, model, work):
     train, out, scaling = model.split("train"), work / "out", f"mean={model.mean},std={model.std}"
     # The reference models run as users would run them. The others have no accuracy to keep.
     flags = [] if name in MODELS else ["--preprocess", scaling, "--max-drop", 100]
-    keywords = "" if name in MODELS else f"preprocess={scaling!r}, max_drop=100"
+    scaled = "" if name in MODELS else f"preprocess={scaling!r}"
+    keywords = scaled and f"{scaled}, max_drop=100"
+
+    def api(call, data=train, out=out):
+        return [sys.executable, "-c", API.format(call), model.path, data, out]
+
     match job:
         case "converter" if name in PUBLIC:
             return None  # it cannot start from a TFLite file
         case "converter":
             return commands.converter(model.path, work / "x.tflite", train, model.mean, model.std)
-        case "minmax, API":
-            return [sys.executable, "-c", API.format(keywords), model.path, train, "minmax", out]
+        case "minmax, API" | "tuned, API":
+            return api(
+                f"rewrite(model, data, quantize={job.split(',')[0]!r}, {keywords}).save(out)"
+            )
+        case "analyze, API":
+            return api("analyze(model).report")
+        case "convert, API":
+            return api("convert(model).save(out)", out=work / "x.tflite")
+        case "eval, API":
+            return api(f"evaluate(model, data, {scaled}).report", model.split("test"))
+        case "LiteRT":
+            file = model.path if name in PUBLIC else float_file(name, model, work)
+            return [sys.executable, "-m", "benchmarks.peers.litert", file, model.split("test")]
         case "ai-edge-quantizer" | "quantize alone" if name in PUBLIC:
             return None  # the peer needs a signature, which this file lacks
         case "ai-edge-quantizer":
@@ -101,12 +118,16 @@ def command(job, name, model, work):
     return [EDGEOPT, "rewrite", model.path, "--data", train, "--quantize", job, "-o", out, *flags]
 
 
-def float_and_samples(name, model, work):
+def float_file(name, model, work):
     if not (file := work / f"{name}_float.tflite").exists():
         commands.run(commands.converter(model.path, file))
+    return file
+
+
+def float_and_samples(name, model, work):
     samples = (random_draw(model.split("train"), model.side, 0) - model.mean) / model.std
     np.save(work / "samples.npy", samples.astype(np.float32))
-    return file, work / "samples.npy"
+    return float_file(name, model, work), work / "samples.npy"
 
 
 def timed(arguments):
@@ -124,7 +145,7 @@ def main():
     names = [*MODELS, *UNTRAINED, *PUBLIC]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
-    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "qat"], default=JOBS)
+    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "auto", "qat"], default=JOBS)
     parser.add_argument("--repeats", type=int, default=1, help="the fastest run counts")
     parser.add_argument("--work", type=Path, default=Path("build/speed"))
     args = parser.parse_args()

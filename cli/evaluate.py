@@ -20,7 +20,7 @@ from .output import Outcome, reporting
 @reporting
 @flags.quiet
 def evaluate(**keywords: Any) -> Outcome:
-    """Run MODEL in LiteRT, and give its accuracy or Dice, overall and for each class.
+    """Run MODEL in LiteRT, and give its accuracy, Dice or mAP, overall and for each class.
 
     The exit status is 1 only if you give --max-drop or --min-snr, and MODEL misses the budget or
     the data cannot verify it.

@@ -60,7 +60,7 @@ def _shown(flag: str, usual: int, text: str) -> flags.Decorator:
     "--skip-passes",
     multiple=True,
     metavar="NAME,...",
-    help="Exact passes to leave out of those that the target runs.",
+    help="Passes to leave out of those that the target runs.",
 )
 @click.option(
     "--optimize",
@@ -86,7 +86,7 @@ def _shown(flag: str, usual: int, text: str) -> flags.Decorator:
     "--samples",
     type=int,
     metavar="N",
-    help="How many to calibrate on: 200, or fewer of a detector's large images.",
+    help="How many to calibrate on: 200, or fewer large images.",
 )
 @click.option(
     "--balance",

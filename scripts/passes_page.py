@@ -20,7 +20,7 @@ These [run only when asked for](lossy.md).
 
 ## Close passes
 
-These replace a function that the Edge TPU lacks, need no training, and run by default. With
+These replace a function that the device lacks, need no training, and run by default. With
 `--data` each tries its forms in int8, on what the layer receives, and takes the best. An op stays
 as it was if int8 would ruin it, or if it follows one that stays on the CPU anyway. The budget
 judges the result against the original. If it fails, and passes with those ops on the CPU, they stay

@@ -17,6 +17,8 @@ from edgeopt.targets.link import Link
 from edgeopt.targets.rule import tensors
 from edgeopt.targets.target import MIB, Target, Timing
 
+NOTICEABLY_SLOWER = 1.1  # less is within the prediction's error
+
 # A host between a desktop and a Cortex-A53 board. benchmarks/host_ops.py times each kind of op.
 HOST_MS_PER_MULTIPLY_ADD = 0.2e-6
 HOST_MS_PER_ELEMENT = 2e-6

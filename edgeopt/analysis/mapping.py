@@ -10,13 +10,11 @@ from edgeopt.analysis.ending import ending, with_all_behind
 from edgeopt.analysis.precision import is_edge
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Node
-from edgeopt.ir.ops.names import RESHAPES, Op
+from edgeopt.ir.ops.names import CONVERSIONS, RESHAPES, Op
 from edgeopt.targets.rule import DeviceRule, Effect, tensors
 from edgeopt.targets.target import Target
 
 Subgraphs = list[list[Node]]
-
-_CONVERSIONS = (Op.QUANTIZE, Op.DEQUANTIZE)
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ def trailing_reshapes(graph: Graph, placement: Placement) -> list[Node]:
 
     def only_leaves(node: Node) -> bool:
         behind = {each.op for each in graph.descendants(node)}
-        return node.op in RESHAPES and behind <= {*RESHAPES, *_CONVERSIONS, Op.CONCATENATION}
+        return node.op in RESHAPES and behind <= {*RESHAPES, *CONVERSIONS, Op.CONCATENATION}
 
     risky = dict.fromkeys(violation.node for violation in placement.risks)
     return [
@@ -182,7 +180,7 @@ def _cpu_fallback(
 
 def _is_conversion(violation: Violation) -> bool:
     """A conversion is there for the sake of another op, which is the one to name."""
-    return violation.node.op in _CONVERSIONS
+    return violation.node.op in CONVERSIONS
 
 
 def _producers(graph: Graph, node: Node) -> list[Node]:

@@ -75,10 +75,6 @@ def with_compiler_figures(prediction: Prediction, actual: CompiledModel) -> Pred
     return replace(prediction, memory=real, latency_ms=latencies, may_fail=False)
 
 
-def _op_name(node: Node) -> str:
-    return str(node.attrs.get("custom_code", node.op))
-
-
 class _Predictor:
     def __init__(self, given: Graph, target: Target, cut: Partition | None = None) -> None:
         self.given, self.target = given, target
@@ -225,7 +221,7 @@ class _Predictor:
         return Tail(
             ops=sum(node in self.index for node in nodes),
             crossing=[Crossing(v.name, v.shape, v.size * v.dtype.itemsize) for v in crossing],
-            causes=[Cause(_op_name(node), node.layer, why) for node, why in causes.items()],
+            causes=[Cause(node.kind, node.layer, why) for node, why in causes.items()],
             body_ms={link: each.estimate - tail_ms for link, each in latencies.items()},
             tail_ms=tail_ms if latencies else None,
         )

@@ -11,12 +11,10 @@ from edgeopt.errors import ModelError
 from edgeopt.ir.builder import Builder
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import FLOAT, Node, Value
-from edgeopt.ir.ops.names import Op
+from edgeopt.ir.ops.names import CONVERSIONS, Op
 from edgeopt.ir.ops.table import OPS
 from edgeopt.targets.rule import tensors
 from edgeopt.targets.target import Target
-
-_CONVERSIONS = (Op.QUANTIZE, Op.DEQUANTIZE)
 
 
 def longer_tail(
@@ -55,7 +53,7 @@ def with_float_tail(
 
     for node in filter(tail.__contains__, graph.nodes):
         b.layer = node.layer
-        if node.op in _CONVERSIONS and not node.input.is_constant:
+        if node.op in CONVERSIONS and not node.input.is_constant:
             floats[node.output] = in_float(node.input)
             continue
         if node.op not in OPS and any(value.quant for value in node.outputs):

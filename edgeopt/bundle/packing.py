@@ -74,8 +74,8 @@ def board_files(report: Report, content: bytes, usage: Usage) -> tuple[Files, li
             task = replace(task, head=replace(head, decode=decode))
         else:
             task, told = Task(), [_NO_DECODER]
-    unread, differences = Numbers(dict(_unread(graph, task))), _differences(graph, task)
-    answers = _answers(task)
+    unread, answers = Numbers(dict(_unread(graph, task))), _answers(task)
+    differences, beside_boxes = _differences(graph, task)
     bundle = Bundle(
         file=f"{report.stem}_int8.tflite",
         inputs=[_input(graph, usage, number) for number in range(len(own_inputs(graph)))],
@@ -87,7 +87,7 @@ def board_files(report: Report, content: bytes, usage: Usage) -> tuple[Files, li
         differences=differences,
     )
     samples = probes(graph, report.after.cost.multiply_adds)
-    check = stored_check(graph, content, samples, differences)
+    check = stored_check(graph, content, samples, differences, beside_boxes)
     files[BOARD_SCRIPT] = names[BOARD_SCRIPT], script(bundle, report.verdict)
     files[BOARD_CHECK] = names[BOARD_CHECK], check.content
     return files, told if check.is_telling else [*told, _BLIND_CHECK]
@@ -133,14 +133,15 @@ def _unread(graph: Graph, task: Task) -> Iterator[tuple[int, str]]:
             yield number, output.name
 
 
-def _differences(graph: Graph, task: Task) -> Differences:
-    """Of TFLite's own op, the graph tells, whatever the task is."""
+def _differences(graph: Graph, task: Task) -> tuple[Differences, list[int] | None]:
+    """With the outputs beside boxes that are paired. Of TFLite's own op, the graph tells."""
     if head := next(PostProcess.fitting(Evidence(graph, (), (0, 0))), None):
         others = [n for n in range(len(graph.outputs)) if n not in head.outputs]
-        return partial(by_boxes, head=head, others=others)
+        return partial(by_boxes, head=head, others=others), others
     if isinstance(task, Detection) and task.head.overlap == 1:
-        return partial(by_boxes, head=task.head, others=[n for n, _ in _unread(graph, task)])
-    return by_value
+        others = [n for n, _ in _unread(graph, task)]
+        return partial(by_boxes, head=task.head, others=others), others
+    return by_value, None
 
 
 def _device(report: Report) -> Device | None:

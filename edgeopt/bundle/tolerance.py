@@ -10,7 +10,6 @@ import hashlib
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -40,17 +39,21 @@ class StoredCheck:
 
 
 def stored_check(
-    graph: Graph, content: bytes, samples: list[list[Array]], differences: Differences
+    graph: Graph,
+    content: bytes,
+    samples: list[list[Array]],
+    differences: Differences,
+    beside_boxes: Sequence[int] | None,
 ) -> StoredCheck:
-    """`graph` is the file's `content`, as it is read."""
+    """`graph` is `content`, read. `beside_boxes` are the other outputs, if boxes are paired."""
     results, rng = list(Runner(content).map(samples)), np.random.default_rng(0)
     variants = (Runner(rounding_otherwise(graph, rng)).map(samples) for _ in range(_VARIANTS))
     noise = zip(*(zip(*map(differences, each, results)) for each in variants))
     outputs = list(map(np.array, zip(*results)))
     scales = list(map(_steps_and_scores, graph.outputs, outputs))
-    if isinstance(differences, partial):  # a box's numbers run from 0 to 1
+    if beside_boxes is not None:  # a box's numbers run from 0 to 1
         boxes = np.array([1 / _STEPS]), np.array([False])
-        scales = [boxes, *(scales[number] for number in differences.keywords["others"])]
+        scales = [boxes, *(scales[number] for number in beside_boxes)]
     steps = [each for each, _ in scales]
     tolerances = [_tolerances(np.array(each, np.float32), *s) for each, s in zip(noise, scales)]
     kinds = {"input": zip(*samples), "output": outputs, "step": steps, "tolerance": tolerances}

@@ -60,12 +60,12 @@ def split(
     samples: int = 200,
     balance: float = DEFAULT_BALANCE,
     seed: int = 0,
-    select: int = 200,
+    validate: int = 200,
     evaluation: Dataset | None = None,
     predict: Predict | None = None,
     by_turns: bool = False,
 ) -> Splits:
-    """Draw `samples` to calibrate on, `select` to choose with, and others for the final figure.
+    """Draw `samples` to calibrate on, `validate` to choose with, and others for the final figure.
 
     Short data gives up to half of itself to test, and more once calibration is served;
     `by_turns`, all of it serves for everything.
@@ -97,13 +97,13 @@ def split(
                 samples=samples,
                 balance=balance,
                 seed=seed,
-                select=select,
+                validate=validate,
                 predict=predict,
             )
             _, half = _take(data, rest, groups, len(rest) // 2, rng)
             turns = Turns((half, np.setdiff1d(rest, half)), apart)
             calibration, mix = draw(data, samples, balance, rng, predict)
-            validation = data.subset(rng.permutation(rest)[:select])
+            validation = data.subset(rng.permutation(rest)[:validate])
             return Splits(calibration, validation, data, data, mix, False, notes, turns)
         size = size and max(size, min(_to_hold_rare_classes(data), len(rest) // 2))
         taken, rest = _take(data, rest, groups, size, rng)
@@ -111,7 +111,7 @@ def split(
     else:
         test = evaluation.for_evaluation()
     spare = len(rest) - KEPT_FOR_THE_DRAW * samples
-    size = min(select, max(len(rest) // 4, spare, min(1, len(rest) - 1)))
+    size = min(validate, max(len(rest) // 4, spare, min(1, len(rest) - 1)))
     taken, rest = _take(data, rest, groups, size, rng)
     training = data.subset(rest)
     calibration, mix = draw(training, samples, balance, rng, predict)

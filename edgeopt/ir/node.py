@@ -156,6 +156,11 @@ class Node:
         return [value for value in self.inputs if not value.is_constant]
 
     @property
+    def kind(self) -> str:
+        """Its op, or a custom op's own name."""
+        return str(self.attrs.get("custom_code", self.op))
+
+    @property
     def only_input_varies(self) -> bool:
         """Whether all that it takes besides `input` is constant: weights, axes, sizes."""
         return self.variables == [self.input]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from edgeopt.analysis import disagreement
 from edgeopt.analysis.cost import multiply_adds
 from edgeopt.analysis.disagreement import Refusals
-from edgeopt.analysis.latency import HOST_MS_PER_MULTIPLY_ADD
+from edgeopt.analysis.latency import HOST_MS_PER_MULTIPLY_ADD, NOTICEABLY_SLOWER
 from edgeopt.analysis.partition import Partition
 from edgeopt.analysis.recutting import longer_tail, with_float_tail
 from edgeopt.bundle.compiling import Product
@@ -19,7 +19,7 @@ from edgeopt.ir.graph import Graph
 from edgeopt.ir.states import states
 from edgeopt.pipeline import finishing, frigate
 from edgeopt.pipeline.concluding import conclude_again
-from edgeopt.pipeline.explaining import draw_boxes, map_saliency
+from edgeopt.pipeline.pictures import draw_boxes, map_saliency
 from edgeopt.pipeline.state import State, through
 from edgeopt.progress import say
 from edgeopt.report.records import WITHHELD, Retry
@@ -28,7 +28,6 @@ from edgeopt.targets.link import HOST
 
 _MOST_RETRIES = 3  # each takes a run over the check's samples, and one of the compiler
 _SEARCH_SHARE = 0.5  # of the time limit. The compiler's own search could use it all, op by op
-_NOTICEABLY_SLOWER = 1.1  # less is within the prediction's error
 # A host is assumed to take twice as long over a layer in float as in int8.
 _MORE_MS_PER_FLOAT_MULTIPLY_ADD = HOST_MS_PER_MULTIPLY_ADD
 
@@ -171,7 +170,7 @@ def _require_verified(moved: State, best: _Try) -> None:
 
 
 def _is_slower(state: State, other: State) -> bool:
-    return _milliseconds(state) > _NOTICEABLY_SLOWER * _milliseconds(other)
+    return _milliseconds(state) > NOTICEABLY_SLOWER * _milliseconds(other)
 
 
 def _milliseconds(state: State) -> float:

@@ -21,8 +21,9 @@ from edgeopt.passes.manager import require_forms
 from edgeopt.pipeline import finishing, frigate, handing
 from edgeopt.pipeline.closeness import finish_closely
 from edgeopt.pipeline.concluding import conclude
-from edgeopt.pipeline.explaining import draw_boxes, explain, map_saliency, tell_of_layout
+from edgeopt.pipeline.explaining import explain, tell_of_layout
 from edgeopt.pipeline.lossy import apply_lossy_passes, optimize
+from edgeopt.pipeline.pictures import draw_boxes, map_saliency
 from edgeopt.pipeline.samples import gather
 from edgeopt.pipeline.state import Stage, State, through
 from edgeopt.preprocessing.axes import channels_first_images, channels_last

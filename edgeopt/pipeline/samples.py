@@ -28,7 +28,7 @@ from edgeopt.preprocessing.frames import clips_of
 from edgeopt.progress import say
 from edgeopt.report.diagnostics import as_warnings
 
-_SELECTION_SAMPLES, _CALIBRATION_SAMPLES = 300, 200
+_VALIDATION_SAMPLES, _CALIBRATION_SAMPLES = 300, 200
 # Fewer large images show as much: so many pixels, in at least so many. A detector or a segmenter
 # answers at every place of an image, where a classifier's last layers see it as one vector.
 _FOR_MAPS, _FOR_VECTORS = (64 * 320**2, 48), (200 * 256**2, 100)
@@ -118,7 +118,7 @@ def gather(
         samples=_to_calibrate(reference, data, choice, options),
         balance=DEFAULT_BALANCE if options.balance is None else options.balance,
         seed=options.seed,
-        select=_SELECTION_SAMPLES if recovers or options.quantize != "minmax" else 0,
+        validate=_VALIDATION_SAMPLES if recovers or options.quantize != "minmax" else 0,
         evaluation=evaluation,
         predict=None if original.is_quantized else class_amounts(reference),
         by_turns=not trains,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeopt.analysis.findings import Finding, Prediction
-from edgeopt.analysis.latency import Latency
+from edgeopt.analysis.latency import NOTICEABLY_SLOWER, Latency
 from edgeopt.diagnostic import Diagnostic, Remedy, Severity
 from edgeopt.report.records import Compiled, Report, Retry
 from edgeopt.report.remedies import Remedies
@@ -15,7 +15,6 @@ from edgeopt.targets.target import Target
 from edgeopt.text import listed
 
 _MOST_KINDS = 6  # of findings under one heading; the prediction has them all
-_NOTICEABLY_SLOWER = 1.1  # less is within the prediction's error
 _CLASS_BUDGETS = 3  # one class has fewer samples than all, so it strays further by chance
 
 
@@ -186,7 +185,7 @@ def _of_slower_links(before: Prediction, after: Prediction) -> Iterator[Diagnost
     if slower := [
         target.link_labels[link]
         for link, old in before.latency_ms.items()
-        if after.latency_ms[link].estimate > _NOTICEABLY_SLOWER * old.estimate
+        if after.latency_ms[link].estimate > NOTICEABLY_SLOWER * old.estimate
     ]:
         yield Diagnostic(
             "slower-link",

@@ -57,7 +57,7 @@ REPLACEMENTS: dict[str, str] = {
 @rule(None, Effect.CPU, Evidence.DOCUMENTED, fix=REPLACEMENTS)
 def supported_op(node: Node) -> str | None:
     """The DPU has no such op, or Vitis AI cannot bring it there from Keras."""
-    return None if node.op in SUPPORTED else str(node.attrs.get("custom_code", node.op))
+    return None if node.op in SUPPORTED else node.kind
 
 
 @rule(SUPPORTED, Effect.CPU, Evidence.DOCUMENTED)

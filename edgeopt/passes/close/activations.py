@@ -65,7 +65,7 @@ def approximate_softplus(graph: Graph, context: Context) -> Graph:
 
 
 def _among(*forms: Form) -> Forms:
-    return lambda site, points: forms
+    return lambda match, points: forms
 
 
 def _gated(b: Builder, x: Value, slope: float, gate: Form, height: float = 1.0) -> Value:

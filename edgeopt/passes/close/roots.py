@@ -10,8 +10,8 @@ from edgeopt.ir.node import Value
 from edgeopt.ir.ops.names import POOLS, REDUCTIONS, RESHAPES, RESIZES, Op
 from edgeopt.ir.rewrite import require
 from edgeopt.passes.base import Context, close
+from edgeopt.passes.close.matches import FunctionMatch
 from edgeopt.passes.close.replacing import Form, Points, approximate
-from edgeopt.passes.close.sites import Site
 
 _TINY = 1e-20  # keeps RSQRT(0) finite in float, and so its product with 0 a number
 _NEVER_NEGATIVE = {Op.ABS, Op.EXP, Op.LOGISTIC, Op.RELU, Op.RELU6, Op.RSQRT, Op.SOFTMAX, Op.SQRT}
@@ -29,7 +29,7 @@ def approximate_sqrt(graph: Graph, context: Context) -> Graph:
     In int8 RSQRT keeps only 16 steps for the largest v. On data, a step of Newton's method follows
     where that lowers the error.
     """
-    return approximate(graph, context, {"sqrt": lambda site, points: (_root, _refined_root)})
+    return approximate(graph, context, {"sqrt": lambda match, points: (_root, _refined_root)})
 
 
 @close("approximate-division", error="none in float; in int8 it is measured, and must be small")
@@ -43,9 +43,9 @@ def approximate_division(graph: Graph, context: Context) -> Graph:
     """
     never_negative = _never_negative(graph) if any(n.op == Op.DIV for n in graph.nodes) else set()
 
-    def forms(site: Site, points: Points | None) -> list[Form]:
+    def forms(match: FunctionMatch, points: Points | None) -> list[Form]:
         if points is None:
-            require(site.operands[1] in never_negative, "only data can show its divisor's sign")
+            require(match.operands[1] in never_negative, "only data can show its divisor's sign")
         else:
             require(points[1].min() >= 0 or points[1].max() <= 0, "its divisor changes sign")
         is_negative = points is not None and points[1].min() < 0

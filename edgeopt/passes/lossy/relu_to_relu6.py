@@ -23,7 +23,7 @@ def relu_to_relu6(graph: Graph, context: Context, layers: Layers = None) -> Grap
 
 def _relus(graph: Graph, layers: Layers) -> list[Node]:
     """Not those at an output, whose range has a meaning, nor those inside a mish or the like."""
-    curves = [each for each in find_activations(graph) if each.ops - {Op.RELU, Op.MUL, Op.ADD}]
-    inner = {node for each in curves for node in each.nodes}
+    subgraphs = [each for each in find_activations(graph) if each.ops - {Op.RELU, Op.MUL, Op.ADD}]
+    inner = {node for each in subgraphs for node in each.nodes}
     relus = [node for node in hidden_part(graph).nodes if node.op == Op.RELU and node not in inner]
     return chosen(relus, layers, lambda node: [node])

@@ -57,8 +57,8 @@ class Shortlist:
         lowered = lower(search.canonical(kept), search.target)
         job, link = self._job, search.context.link
         cut = measured_partition(lowered, job.scheme, link, job.splits.calibration, job.budget)
-        setting = Quantizer(lowered, job, self._method != "minmax", cut.floats).best
-        found = self.in_int8[number] = search.distiller.judge_runnable(setting.quantized())
+        config = Quantizer(lowered, job, self._method != "minmax", cut.floats).best
+        found = self.in_int8[number] = search.distiller.judge_runnable(config.quantized())
         if broken := broken_limits(found, _SHARE, _MARGIN_DB):
             self.doubts[number] = " ".join(broken)
         say(f"  {self.doubts.get(number) or figures(found)}")

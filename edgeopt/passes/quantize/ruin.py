@@ -24,7 +24,7 @@ from edgeopt.ir.ops.names import JOINS, REDUCTIONS, SQUASHES, Op
 from edgeopt.ir.ops.table import OPS, WEIGHTED
 from edgeopt.passes.quantize.logits import logit_channels, useful_ranges
 from edgeopt.passes.quantize.plan import Scheme
-from edgeopt.passes.quantize.statistics import only_moves
+from edgeopt.passes.quantize.statistics import makes_no_numbers
 from edgeopt.runtime.litert import Runner, Sample
 from edgeopt.training.executor import computable_part
 
@@ -78,7 +78,9 @@ def _steps(
     floats: Collection[Node],
 ) -> dict[Value, float]:
     """Of each tensor that int8 would round."""
-    nodes = [n for n in graph.nodes if n not in floats and (n.op in JOINS or not only_moves(n))]
+    nodes = [
+        n for n in graph.nodes if n not in floats and (n.op in JOINS or not makes_no_numbers(n))
+    ]
     values = [v for v in (*graph.inputs, *(node.output for node in nodes)) if v.is_float]
     results = zip(*Runner(graph.between(graph.inputs, values)).map(samples))
     rows = (np.nan_to_num(np.reshape(x, (-1, v.channels))) for v, x in zip(values, results))

@@ -74,7 +74,7 @@ Statistics = dict[str, Extremes]
 
 def collect(graph: Graph, samples: Sequence[Sample]) -> Statistics:
     """By value name, for each tensor that can hold numbers which its inputs do not."""
-    computed = [out for node in graph.nodes if not only_moves(node) for out in node.outputs]
+    computed = [out for node in graph.nodes if not makes_no_numbers(node) for out in node.outputs]
     values = [value for value in (*graph.inputs, *computed) if value.is_float]
     edges = np.cumsum([0, *(value.channels for value in values)])
     runner = Runner(_probe(graph, values, [Op.REDUCE_MIN, Op.REDUCE_MAX]))
@@ -109,7 +109,7 @@ def require_finite(graph: Graph, name: str, bounds: Range) -> Range:
     return bounds
 
 
-def only_moves(node: Node) -> bool:
+def makes_no_numbers(node: Node) -> bool:
     brings_numbers = any(value.is_constant and value.is_float for value in node.inputs)
     moves = node.op in OPS and OPS[node.op].scales is Scales.SHARED
     return moves and not brings_numbers and node.activation == "NONE"

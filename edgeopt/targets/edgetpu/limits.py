@@ -47,7 +47,7 @@ def _replacement(node: Node) -> str | None:
 @rule(None, Effect.CPU, Evidence.DOCUMENTED, fix=_replacement)
 def supported_op(node: Node) -> str | None:
     """The Edge TPU has no such op."""
-    return None if node.op in MAPPED else str(node.attrs.get("custom_code", node.op))
+    return None if node.op in MAPPED else node.kind
 
 
 def _way_to_eight_bits(node: Node) -> str | None:

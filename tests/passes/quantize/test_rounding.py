@@ -87,7 +87,7 @@ def test_a_sample_that_is_clipped_does_not_drag_the_biases(rng):
 
 def test_the_steps_of_a_recurrent_layer_keep_their_one_array():
     b, shared = Builder(), w(16, 16)
-    x = b.dense(b.input((1, 16)), w(16, 16))
+    x = b.dense(b.input((1, 16)), 2 * w(16, 16))
     for _ in range(6):
         x = b.dense(b.op(Op.TANH, x), shared)
     graph = calibrator(b.graph(x)).config(Recipe(rounded=True)).graph

@@ -19,7 +19,7 @@ _OPS: dict[str, str] = {Op.DIV: "division", Op.SQRT: "sqrt"}
 
 
 @dataclass(frozen=True)
-class Site:
+class FunctionMatch:
     """In an int8 file it runs from int8 to int8, round any float ops between."""
 
     function: str
@@ -35,35 +35,35 @@ class Site:
         return compute(self.nodes, dict(zip(self.operands, operands)))[self.y]
 
 
-def find_sites(graph: Graph) -> list[Site]:
+def find_matches(graph: Graph) -> list[FunctionMatch]:
     if not _lacks(graph.nodes):
         return []
-    sites = [
-        Site(each.function, (each.x,), each.nodes, each.factor)
+    matches = [
+        FunctionMatch(each.function, (each.x,), each.nodes, each.factor)
         for each in find_spellings(graph)
         if each.function in _ACTIVATIONS and each.x.is_float != graph.is_quantized
     ]
-    spelled = {node for site in sites for node in site.nodes}
+    spelled = {node for match in matches for node in match.nodes}
     for node in graph.nodes:
         if node.op in _OPS and node.variables and node not in spelled:
-            sites += _around(graph, node)
-    return [site for site in sites if _lacks(site.nodes) and _is_workable(site.y)]
+            matches += _around(graph, node)
+    return [match for match in matches if _lacks(match.nodes) and _is_workable(match.y)]
 
 
 def _lacks(nodes: tuple[Node, ...]) -> bool:
     return any(node.op in _LACKING for node in nodes)
 
 
-def _around(graph: Graph, node: Node) -> Iterator[Site]:
+def _around(graph: Graph, node: Node) -> Iterator[FunctionMatch]:
     if not graph.is_quantized or node.output.quant:
-        yield Site(_OPS[node.op], node.inputs, (node,))
+        yield FunctionMatch(_OPS[node.op], node.inputs, (node,))
         return
     before = {value: graph.producer(value) for value in node.variables}
     entries = {value: each for value, each in before.items() if each and each.op == Op.DEQUANTIZE}
     exits = graph.consumers(node.output)
     if len(entries) == len(before) and [each.op for each in exits] == [Op.QUANTIZE]:
         operands = tuple(entries[v].input if v in entries else v for v in node.inputs)
-        yield Site(_OPS[node.op], operands, (*entries.values(), node, *exits))
+        yield FunctionMatch(_OPS[node.op], operands, (*entries.values(), node, *exits))
 
 
 def _is_workable(y: Value) -> bool:
