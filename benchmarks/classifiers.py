@@ -3,7 +3,6 @@
 The classifiers take torch's preprocessing at 224 pixels.
 """
 
-import os
 import resource
 import subprocess
 import sys
@@ -40,9 +39,7 @@ def rewrite(method, model, seed, out):
 
 def run(command, folder, pattern):
     """The file that the command leaves in the folder, if any, and its seconds and CPU seconds."""
-    path = os.pathsep.join([str(Path(command[0]).parent), os.environ["PATH"]])
-    env = {**os.environ, "PATH": path, "PYTHONPATH": str(Path(__file__).parents[1])}
-    options = {"cwd": folder, "env": env, "capture_output": True}
+    options = {"cwd": folder, "env": commands.environment(command), "capture_output": True}
     started = _clocks()
     done = subprocess.run(list(map(str, command)), text=True, **options)
     seconds, cpu_seconds = _clocks() - started

@@ -1,9 +1,9 @@
 """From an ONNX classifier to int8, beside onnx2tf: time, ops that map, and answers kept.
 
-python -m benchmarks.from_onnx MODEL.onnx... --onnx2tf PROGRAM... [--seeds N] [--methods NAME...]
+python -m benchmarks.from_onnx MODEL.onnx... [--seeds N] [--methods NAME...]
 
-The models are ImageNet classifiers with torch's preprocessing at 224 pixels. Each onnx2tf needs an
-environment of its own. All calibrate on 200 unlabelled photos; onnx2tf is handed them decoded.
+The models are ImageNet classifiers with torch's preprocessing at 224 pixels. Set ONNX2TF_PYTHON to
+the Python of an environment with onnx2tf, which is handed 200 unlabelled photos decoded.
 """
 
 import argparse
@@ -11,29 +11,20 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 import edgeopt
 from benchmarks import classifiers
-from benchmarks.classifiers import MEAN, STD, answers
+from benchmarks.classifiers import TORCH, answers
+from benchmarks.peers import commands
 
 
 def with_edgeopt(method, model, seed, work):
     return classifiers.rewrite(method, model, seed, work), classifiers.REWRITTEN
 
 
-def with_onnx2tf(program, model, seed, work):
-    draw = classifiers.drawn(seed).astype(np.float32) / 255
-    np.save(work / "draw.npy", draw)
-    # Version 1 would download a file of this name, to try its float model on.
-    np.save(work / "calibration_image_sample_data_20x128x128x3_float32.npy", draw[:20, :128, :128])
-    name = onnx.load(model).graph.input[0].name
-    scaling = [str(each.reshape(1, 1, 1, 3).tolist()) for each in (MEAN, STD)]
-    flags = ["-ois", f"{name}:1,3,224,224", "-n", "-oiqt", "-cind", name, "draw.npy", *scaling]
-    flags += ["-rtpo", "Erf"]  # or else its file needs TensorFlow's own kernel to run
-    # It overwrites the model with a simplified one.
-    (work / model.name).write_bytes(model.read_bytes())
-    return [program, "-i", model.name, "-o", work, *flags], "*_full_integer_quant.tflite"
+def with_onnx2tf(_, model, seed, work):
+    samples = (classifiers.drawn(seed) - TORCH.mean) / TORCH.std
+    return commands.onnx2tf(model, samples, work), "*_full_integer_quant.tflite"
 
 
 def measured(make, how, model, seed, wanted):
@@ -51,12 +42,11 @@ def measured(make, how, model, seed, wanted):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=lambda text: Path(text).resolve())
-    parser.add_argument("--onnx2tf", nargs="*", default=[])
     parser.add_argument("--methods", nargs="*", default=["minmax", "tuned"])
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     tools = [(with_edgeopt, each) for each in args.methods]
-    tools += [(with_onnx2tf, each) for each in args.onnx2tf]
+    tools.append((with_onnx2tf, "onnx2tf"))
     print("| Model | Tool | s | Ops predicted on the TPU | Answers kept | Top-1 lost |")
     print("|---" * 6 + "|")
     for model in args.models:

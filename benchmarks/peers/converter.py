@@ -26,7 +26,7 @@ def load(path):
 def to_int8(model, samples):
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([x[None]] for x in samples.astype(np.float32))
+    converter.representative_dataset = lambda: ([x[None].astype(np.float32)] for x in samples)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = converter.inference_output_type = tf.uint8
     return converter.convert()
