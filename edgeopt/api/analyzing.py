@@ -18,6 +18,7 @@ from edgeopt.report import advice, diagnostics
 from edgeopt.report.document import NextStep, to_json
 from edgeopt.report.records import AnalysesReport, AnalysisReport
 from edgeopt.report.remedies import Remedies
+from edgeopt.report.terminal import show_analysis
 from edgeopt.targets.catalog import DEFAULT_TARGET, get_target
 
 
@@ -41,6 +42,9 @@ class Analysis(Result):
         inputs = tuple(path for model in models for path in model.origin.inputs)
         origin = replace(models[0].origin, inputs=inputs)
         super().__init__(models[0].graph, origin, several if reports[1:] else reports[0])
+
+    def _summary(self) -> str:
+        return show_analysis(self.record)
 
     def to_html(self) -> str:
         from edgeopt.report.page import render_page

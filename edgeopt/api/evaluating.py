@@ -24,10 +24,14 @@ from edgeopt.preprocessing.axes import channels_last
 from edgeopt.report.diagnostics import as_warnings
 from edgeopt.report.document import to_json
 from edgeopt.report.records import ChosenPreprocessing, EvaluationReport
+from edgeopt.report.terminal import show_evaluation
 
 
 class Evaluation(Result):
     record: EvaluationReport
+
+    def _summary(self) -> str:
+        return show_evaluation(self.record)
 
     def _files(self) -> dict[str, bytes]:
         return {f"{self._stem}_evaluation.json": to_json(self.record).encode()}

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from click import unstyle
+
 from edgeopt.bundle.files import StrPath, safe_stem, write_files
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.ends import UnknownEnd
@@ -92,6 +94,13 @@ class Result:
     @property
     def _stem(self) -> str:
         return safe_stem(self.graph.source.name)
+
+    def _summary(self) -> str:
+        return repr(self)
+
+    def __str__(self) -> str:
+        """What the command prints."""
+        return unstyle(self._summary()).rstrip()
 
     def __repr__(self) -> str:
         return f"<edgeopt.{type(self).__name__} of {self.graph.source.name!r}>"

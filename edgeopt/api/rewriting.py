@@ -24,6 +24,7 @@ from edgeopt.pipeline.delivery import Delivery, deliver
 from edgeopt.pipeline.state import State
 from edgeopt.report.document import plain
 from edgeopt.report.records import DataPaths, Report, Verdict
+from edgeopt.report.terminal import show_rewrite
 from edgeopt.targets.compiler import TIME_LIMIT, Invocation
 
 _OPTIONS = {field.name for field in fields(Options)}
@@ -83,6 +84,9 @@ class Rewrite(Result):
     def trainable(self) -> Graph:
         """The float model after the passes that were asked for, with the original's input."""
         return self._outcome.trainable
+
+    def _summary(self) -> str:
+        return show_rewrite(self.record)
 
     def to_html(self) -> str:
         from edgeopt.report.page import render_page

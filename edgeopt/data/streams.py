@@ -51,7 +51,23 @@ def from_stream(items: Iterable[Any], spec: DataSpec, ends: bool = False) -> Sam
     readers: list[Reader] = [spool.__getitem__ for spool in spools]
     length -= repeats if repeats == REPEATS_THAT_END_IT else 0
     source = from_readers(readers, length, spec)
+    names = _class_names(items)
+    if source.kind == "labels" and source.classes == tuple(map(str, range(len(names)))):
+        source = replace(source, classes=names)
     return replace(source, notes=(*notes, *source.notes))
+
+
+def _class_names(items: Any) -> tuple[str, ...]:
+    """Those that torchvision's and Keras's readers of folders keep, in the order of the labels."""
+    while type(items).__name__ in ("DataLoader", "Subset"):
+        items = items.dataset
+    if getattr(items, "target_transform", None):  # it may renumber them
+        return ()
+    names = getattr(items, "class_names", None) or getattr(items, "classes", None)
+    if not isinstance(names, list):
+        return ()
+    # A name such as "10" would pass for a label of the other data in the run.
+    return tuple(names) if all(isinstance(x, str) and not x.isdecimal() for x in names) else ()
 
 
 def length_of(items: Iterable[Any]) -> int | None:

@@ -41,7 +41,7 @@ _MOST_CLASSES = 30
 _LARGEST_CONFUSION = 12
 
 
-def show_rewrite(report: Report, folder: Path) -> str:
+def show_rewrite(report: Report, folder: Path = Path()) -> str:
     """What changed, what it cost and what to do next. The page has the detail."""
     fixes = {op.fix for op in report.before.ops}
     weightiest = sorted(
@@ -66,7 +66,8 @@ def show_rewrite(report: Report, folder: Path) -> str:
     chief = [file.name for file in report.files if file.role not in _LESSER_FILES]
     more = len(report.files) - len(chief)
     names = ", ".join([*chief, "report.json"]) + (f" and {more} more" if more else "")
-    lines += _paragraph("Files", names if folder == Path() else f"{names} (in {folder})")
+    if report.files:
+        lines += _paragraph("Files", names if folder == Path() else f"{names} (in {folder})")
     return _joined(lines + _next(report.next_step))
 
 

@@ -71,3 +71,16 @@ def test_convert_refuses_its_own_input_a_strange_name_and_a_quantized_model(tmp_
     with pytest.raises(edgeopt.ModelError, match="is quantized"):
         edgeopt.convert(edgeopt.rewrite(path, **quick()))
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_printing_a_result_gives_the_commands_summary(pictures, tmp_path, no_compiler):
+    few = (pictures[0][:8], pictures[1][:8])
+    result = edgeopt.rewrite(shapes.MODEL, few, preprocess="-1..1")
+    told = " ".join(str(result).split())
+    assert result.withheld and result.report["reason"] in told
+    assert "\x1b" not in told and "Files:" not in told
+    result.save(tmp_path)
+    assert "Files: shapes_int8.unverified.tflite" in str(result)
+    assert "Ops on the TPU" in str(edgeopt.analyze(result))
+    assert "on 8 samples" in str(edgeopt.evaluate(result, few))
+    assert str(edgeopt.load(result)) == "<edgeopt.Result of 'shapes'>"

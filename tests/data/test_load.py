@@ -72,6 +72,17 @@ def test_tf_data():
         assert (levels(data), data.labels.tolist()) == ([0, 1, 2, 3, 4, 5], Y.tolist())
 
 
+def test_a_keras_data_set_names_its_classes_in_its_own_order(tmp_path):
+    import keras
+
+    save(tmp_path / "cat" / "a.png", 1)
+    save(tmp_path / "dog" / "b.png", 2)
+    options = {"class_names": ["dog", "cat"], "image_size": (8, 8), "shuffle": False}
+    data = for_classifier(keras.utils.image_dataset_from_directory(tmp_path, **options))
+    assert [data.classes[label] for label in data.labels] == ["dog", "cat"]
+    assert levels(data) == [2, 1]
+
+
 def test_an_endless_iterable_is_cut_off(monkeypatch):
     monkeypatch.setattr(streams, "MOST_SAMPLES", 20)
     data = for_classifier(X[0] + n for n in itertools.count())

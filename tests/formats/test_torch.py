@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import edgeopt
+from edgeopt.data.load import open_data
 from tests.pipeline.colours import accuracy, draw, outputs
 
 torch = pytest.importorskip("torch")
@@ -176,3 +177,21 @@ def test_a_part_of_the_module_is_not_taken_for_a_checkpoints_key(tmp_path, key):
         edgeopt.load(tmp_path / "w.pth", input_shape=SHAPE)
     exec(str(refusal.value).splitlines()[-1].strip(), {"torch": torch, "model": model})
     assert_computes(tmp_path / "w.onnx", model)
+
+
+@pytest.mark.parametrize(
+    ("classes", "renumber", "is_named"),
+    [
+        (["red", "green", "blue", "grey"], None, True),
+        (["red", "green", "blue", "grey"], lambda label: 3 - label, False),
+        (["red", "green", "blue"], None, False),
+        (["0", "1", "10", "2"], None, False),
+    ],
+)
+def test_a_data_sets_names_count_where_they_are_surely_its_labels(classes, renumber, is_named):
+    folder = torch.utils.data.TensorDataset(INPUTS, torch.tensor(LABELS))
+    folder.classes, folder.target_transform = classes, renumber  # as an ImageFolder has them
+    loader = torch.utils.data.DataLoader(torch.utils.data.Subset(folder, range(100)), 27)
+    data = open_data(loader, [SHAPE], [(1, 4)])
+    assert list(data.classes) == (classes if is_named else ["0", "1", "2", "3"])
+    assert data.labels.tolist() == LABELS[:100].tolist()
