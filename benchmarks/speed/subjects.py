@@ -10,12 +10,11 @@ from PIL import Image
 from benchmarks.classifiers import TORCH
 from benchmarks.detectors import models as detectors
 from benchmarks.peers import commands
-from benchmarks.reference import MODELS, SHARED, read_pixels
+from benchmarks.reference import MODELS, read_pixels
 from benchmarks.verdict import PHOTOS
 
 UNTRAINED = {"tiny_cnn": 32, "resnet50": 224, "densenet201": 224, "unet_512": 512}
 DETECTORS = {"yolov8n": 320, "yolox_nano": 416, "nanodet": 320, "fastestdet": 352}
-CELLS = SHARED / "data" / "blood_cells"
 
 BUILD = """
 import sys, keras
@@ -66,8 +65,8 @@ def reference(model):
 def untrained(name, work):
     if not (path := work / f"{name}.keras").exists():
         commands.run([sys.executable, "-c", BUILD, name, UNTRAINED[name], path])
-    splits = CELLS / "train", CELLS / "test"
-    return Subject(path, UNTRAINED[name], 0, 255, *splits, preprocess="0..1", max_drop=100)
+    # No labels: at chance, it would set off a search for a better scaling.
+    return Subject(path, UNTRAINED[name], 0, 255, PHOTOS / "train", preprocess="0..1", max_drop=100)
 
 
 def detector(name):
