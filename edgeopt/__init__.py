@@ -7,7 +7,7 @@ from edgeopt.version import __version__ as __version__
 
 # Each name is imported on first use, so that `import edgeopt` and `edgeopt --help` stay instant.
 _HOMES = {
-    "load": "api.result",
+    "load": "api.loading",
     "Result": "api.result",
     "rewrite": "api.rewriting",
     "Rewrite": "api.rewriting",
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from edgeopt.api.converting import convert as convert
     from edgeopt.api.evaluating import Evaluation as Evaluation
     from edgeopt.api.evaluating import evaluate as evaluate
+    from edgeopt.api.loading import load as load
     from edgeopt.api.result import Result as Result
-    from edgeopt.api.result import load as load
     from edgeopt.api.rewriting import Rewrite as Rewrite
     from edgeopt.api.rewriting import rewrite as rewrite
     from edgeopt.data.preprocess import Preprocess as Preprocess

@@ -26,7 +26,7 @@ def command(job, subject, work):
         case "analyze":
             words, call, options = [], "analyze(model).report", {}
         case "convert":
-            words, call, options = ["-o", "x.tflite"], "convert(model).save('x.tflite')", {}
+            words, call, options = ["-o", "x.tflite"], "convert(model, 'x.tflite')", {}
         case "eval":
             words, call = ["--data", subject.test], "evaluate(model, data, **options).report"
         case _:

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 
 from edgeopt.analysis.findings import Prediction
 from edgeopt.analysis.prediction import predict, predict_together
-from edgeopt.api.result import Loading, Result, load_several
+from edgeopt.api.loading import Loading, load_several
+from edgeopt.api.result import Result
 from edgeopt.errors import EdgeoptError
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.shapes import open_input

@@ -9,7 +9,7 @@ import keras
 
 from edgeopt.analysis.prediction import predict
 from edgeopt.api.analyzing import analysis_report
-from edgeopt.api.result import Loading, load
+from edgeopt.api.loading import Loading, load
 from edgeopt.errors import ModelError, TargetWarning
 from edgeopt.passes.lower import canonicalize, lower
 from edgeopt.preprocessing.axes import channels_last

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from edgeopt.analysis.prediction import predict_together
-from edgeopt.api.result import load
+from edgeopt.api.loading import load
 from edgeopt.bundle.compiling import compile_files
 from edgeopt.bundle.files import alone_in, write_files
 from edgeopt.bundle.folder import compiled_files, set_aside

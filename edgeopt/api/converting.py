@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from edgeopt.api.result import Loading, Result, load, model_report
+from edgeopt.api.loading import Loading, load, model_report
+from edgeopt.api.result import Result
 from edgeopt.bundle.files import StrPath, write_file
 from edgeopt.bundle.folder import describe
 from edgeopt.bundle.keras import keras_file

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
-from edgeopt.api.result import Loading, Result, load_several
+from edgeopt.api.loading import Loading, load_several
+from edgeopt.api.result import Result
 from edgeopt.bundle.files import StrPath
 from edgeopt.errors import ModelError
 from edgeopt.evaluation.fidelity import Fidelity, assess, compare

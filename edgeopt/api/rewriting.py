@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from edgeopt import progress
+from edgeopt.api.loading import Loading, load, paths_among
 from edgeopt.api.repeating import command_for, path_of
-from edgeopt.api.result import Loading, Origin, Result, load, paths_among
+from edgeopt.api.result import Origin, Result
 from edgeopt.bundle.compiling import find_compiler
 from edgeopt.bundle.files import StrPath, safe_stem
 from edgeopt.bundle.folder import REPORT

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeopt.analysis.ending import ending
 from edgeopt.errors import ModelError
-from edgeopt.evaluation.detection.head import BoxFormat, Size, grid
+from edgeopt.evaluation.detection.head import BoxFormat, WidthHeight, grid
 from edgeopt.evaluation.detection.heads.frigate import BINS, STRIDES, Frigate, corners_of
 from edgeopt.formats.ends import described_anew
 from edgeopt.ir.builder import Builder
@@ -74,7 +74,7 @@ def yolo_head(graph: Graph) -> Frigate | None:
     return Frigate.of_shapes([y.shape for y in graph.outputs], frame_of(graph))
 
 
-def frame_of(graph: Graph) -> Size:
+def frame_of(graph: Graph) -> WidthHeight:
     match [x.shape for x in graph.inputs]:
         case [(1, height, width, 3)] if height == width:
             return width, height
@@ -91,7 +91,7 @@ def refusal(graph: Graph, reason: str) -> ModelError:
     return ModelError(f"{graph.source.name} cannot be written for Frigate: {reason}")
 
 
-def _last_maps(graph: Graph, frame: Size) -> tuple[list[Value], list[Value]]:
+def _last_maps(graph: Graph, frame: WidthHeight) -> tuple[list[Value], list[Value]]:
     """For each stride, the maps that give the model's own boxes and scores by Frigate's decoding.
 
     They are known by their values on a probe, since every exporter spells the head in its own way.
@@ -124,7 +124,7 @@ def _table(outputs: list[Array], rows: int) -> Array:
     return np.hstack([np.zeros((rows, 0)), *(each.reshape(rows, -1) for each in parts)])
 
 
-def _has_boxes(table: Array, corners: Array, frame: Size) -> bool:
+def _has_boxes(table: Array, corners: Array, frame: WidthHeight) -> bool:
     formats = [BoxFormat(order, unit) for order in _ORDERS for unit in ((1, 1), frame)]
     readings = (each.corners(part) for part in _columns(table, 4) for each in formats)
     return any(np.allclose(each, corners, rtol=_SAME_BOX, atol=_SAME_BOX) for each in readings)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import edgeopt
-from edgeopt.api.result import Loading
+from edgeopt.api.loading import Loading
 from edgeopt.api.rewriting import RewriteKeywords
 from edgeopt.demo import shapes
 from edgeopt.ir.ops.names import Op

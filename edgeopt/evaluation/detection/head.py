@@ -15,7 +15,7 @@ from edgeopt.evaluation.detection.boxes import CLASS, SCORE, from_centres, survi
 from edgeopt.ir.graph import Graph
 from edgeopt.ir.node import Array, Shape
 
-Size = tuple[int, int]  # width and height, in the order of a box's numbers
+WidthHeight = tuple[int, int]  # in the order of a box's numbers
 # A user's, for one image's outputs: corners (boxes, 4), and scores (boxes, classes).
 Decode = Callable[[list[Array]], Any]
 
@@ -37,7 +37,7 @@ class Evidence:
 
     graph: Graph
     outputs: Sequence[Array]  # each with the images where the batch was
-    frame: Size
+    frame: WidthHeight
     named_classes: int = 0  # how many the file or --labels names
     decode: Decode | None = None
 
@@ -68,11 +68,13 @@ class Table:
 @dataclass(frozen=True)
 class BoxFormat:
     order: Literal["corners", "corners, y first", "centre and size"]
-    unit: Size  # the whole frame: (1, 1) unless they are in pixels
+    unit: WidthHeight  # the whole frame: (1, 1) unless they are in pixels
     has_grid: bool = field(default=False, compare=False)  # each row keeps to a place of its own
 
     @classmethod
-    def fitting(cls, numbers: Array, frame: Size, spread: bool = True) -> Iterator[BoxFormat]:
+    def fitting(
+        cls, numbers: Array, frame: WidthHeight, spread: bool = True
+    ) -> Iterator[BoxFormat]:
         """Those under which these are boxes in the frame. Corners, which few pass for, first."""
         for unit in ((1, 1), frame):
             found = [cls("corners", unit), cls("corners, y first", unit)]
@@ -185,19 +187,19 @@ def leading_probabilities(rows: Array) -> int:
     return int(within.cumprod().sum())
 
 
-def cells(size: Size) -> Array:
+def cells(size: WidthHeight) -> Array:
     """The column and the row of each cell of a map, row by row."""
     return np.indices(size[::-1], np.float32).reshape(2, -1)[::-1].T
 
 
 @lru_cache(maxsize=64)
-def grid(frame: Size, strides: tuple[int, ...]) -> tuple[Array, Array]:
+def grid(frame: WidthHeight, strides: tuple[int, ...]) -> tuple[Array, Array]:
     """The cells of a map for each stride, and their sizes as shares of the frame."""
     maps = [cells((-(-frame[0] // stride), -(-frame[1] // stride))) for stride in strides]
     sizes = np.repeat(strides, list(map(len, maps)))[:, None] / frame
     return np.concatenate(maps), sizes.astype(np.float32)
 
 
-def strides_for(rows: int, frame: Size) -> tuple[int, ...] | None:
+def strides_for(rows: int, frame: WidthHeight) -> tuple[int, ...] | None:
     """The usual pyramid that has so many cells."""
     return next((each for each in _STRIDES if len(grid(frame, each)[0]) == rows), None)

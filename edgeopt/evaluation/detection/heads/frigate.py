@@ -14,7 +14,13 @@ import numpy as np
 
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.evaluation.detection.boxes import CLASS, best_first, softmax, survivors
-from edgeopt.evaluation.detection.head import BoxHead, Evidence, Size, are_probabilities, grid
+from edgeopt.evaluation.detection.head import (
+    BoxHead,
+    Evidence,
+    WidthHeight,
+    are_probabilities,
+    grid,
+)
 from edgeopt.ir.node import Array, Shape
 from edgeopt.ir.pointwise import logistic
 
@@ -32,10 +38,10 @@ class Frigate(BoxHead):
     name, usual, overlap = "Frigate's yolo-generic", Preprocess.parse(f"0..1,{FRAMING}"), 0.4
 
     bins: int  # which of the two outputs
-    frame: Size
+    frame: WidthHeight
 
     @classmethod
-    def of_shapes(cls, shapes: Sequence[Shape], frame: Size) -> Self | None:
+    def of_shapes(cls, shapes: Sequence[Shape], frame: WidthHeight) -> Self | None:
         """Frigate tells the two apart by their widths."""
         rows = len(grid(frame, STRIDES)[0])
         widths = [shape[2] for shape in shapes if len(shape) == 3 and shape[1] == rows]

@@ -15,7 +15,7 @@ import numpy as np
 from edgeopt.data.preprocess import Preprocess
 from edgeopt.evaluation.branches import branch_ends
 from edgeopt.evaluation.detection.boxes import from_centres, ranked
-from edgeopt.evaluation.detection.head import BoxHead, Evidence, Size, Table, cells
+from edgeopt.evaluation.detection.head import BoxHead, Evidence, Table, WidthHeight, cells
 from edgeopt.evaluation.detection.scoring import ScoreFormat
 from edgeopt.evaluation.heads import origin
 from edgeopt.ir.node import Array
@@ -29,8 +29,8 @@ class MediaPipe(BoxHead):
 
     boxes: Table
     scores: ScoreFormat
-    frame: Size
-    maps: tuple[tuple[Size, int], ...]  # each with the anchors of a cell
+    frame: WidthHeight
+    maps: tuple[tuple[WidthHeight, int], ...]  # each with the anchors of a cell
 
     @classmethod
     def fitting(cls, seen: Evidence) -> Iterator[Self]:
@@ -62,7 +62,7 @@ class MediaPipe(BoxHead):
         return str(self.scores)
 
 
-def _maps(seen: Evidence, boxes: Table, width: int) -> tuple[tuple[Size, int], ...]:
+def _maps(seen: Evidence, boxes: Table, width: int) -> tuple[tuple[WidthHeight, int], ...]:
     graph = seen.graph
     layers = (origin(graph, end) for end in branch_ends(graph, graph.outputs[boxes.output]))
     shapes = (each.output.shape for each in layers if each and each.output.rank == 4)

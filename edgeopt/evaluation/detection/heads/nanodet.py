@@ -16,8 +16,8 @@ from edgeopt.evaluation.detection.boxes import LOWEST_SCORE, ranked, softmax
 from edgeopt.evaluation.detection.head import (
     BoxHead,
     Evidence,
-    Size,
     Table,
+    WidthHeight,
     are_probabilities,
     are_scores,
     grid,
@@ -36,7 +36,7 @@ class NanoDet(BoxHead):
 
     scores: tuple[Table, ...]  # the finest stride first
     bins: tuple[Table, ...]
-    frame: Size
+    frame: WidthHeight
     strides: tuple[int, ...]
     centre: float  # where in its cell a box is measured from
 

@@ -13,8 +13,8 @@ from edgeopt.evaluation.detection.boxes import from_centres, ranked
 from edgeopt.evaluation.detection.head import (
     BoxHead,
     Evidence,
-    Size,
     Table,
+    WidthHeight,
     are_boxes,
     are_probabilities,
     are_scores,
@@ -33,7 +33,7 @@ class YoloX(BoxHead):
     usual = Preprocess.parse("pad,fill=114,top-left,0..255,bgr")
 
     table: Table
-    frame: Size
+    frame: WidthHeight
     strides: tuple[int, ...]
 
     @classmethod
