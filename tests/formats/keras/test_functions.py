@@ -68,11 +68,18 @@ def test_keras_ops(tmp_path):
         lambda x: ops.matmul(x, np.outer(VECTOR, VECTOR[:3])),
         lambda x: ops.matmul(x, ops.swapaxes(x, 2, 3)),
         lambda x: ops.image.resize(x, (9, 5)),
-        lambda x: ops.depth_to_space(x, 2),
-        lambda x: ops.space_to_depth(x, 2),
         lambda x: ops.max_pool(x, 2),
         lambda x: ops.average_pool(x, 3, 1, "same"),
     ]
+    assert_reads_every_way(side_by_side(keras, SHAPE, branches), tmp_path)
+
+
+@pytest.mark.newest
+def test_keras_ops_between_depth_and_space(tmp_path):
+    import keras
+    from keras import ops
+
+    branches = [lambda x: ops.depth_to_space(x, 2), lambda x: ops.space_to_depth(x, 2)]
     assert_reads_every_way(side_by_side(keras, SHAPE, branches), tmp_path)
 
 
@@ -166,7 +173,7 @@ def test_raw_ops_as_early_tensorflow_2_saved_them(tmp_path):
     assert_reads(side_by_side(tf_keras, SHAPE, tf_branches(tf)), tmp_path / "raw.h5")
 
 
-@pytest.mark.parametrize("prefix", ["tf.", "ops.", "raw."])
+@pytest.mark.parametrize("prefix", ["tf.", pytest.param("ops.", marks=pytest.mark.newest), "raw."])
 def test_every_function_that_has_a_rule_exists(prefix):
     import functools
 
