@@ -81,11 +81,15 @@ class Inquiry:
         if self.of_file or self.layout.channels not in (1, 3):
             return None
         result = self._race(own)
-        if result.left:
-            best = result.left[0]
-            if not result.trials[best].beats(result.trials[own]):
-                return None
+        if not result.left:
+            return self._better_by_the_model(own, on_any_sign)
+        if result.trials[best := result.left[0]].beats(result.trials[own]):
             return Conclusion(best, f"It gives the best {result.scores}.")
+        # A few points are too little for a few labels to show, so a tie acquits nothing.
+        rival = self._better_by_the_model(own, on_any_sign=False)
+        return None if not rival or result.leans_to(own, rival.preprocess) else rival
+
+    def _better_by_the_model(self, own: Preprocess, on_any_sign: bool) -> Conclusion | None:
         limit = PLAUSIBLE if on_any_sign else CLOSE
         fits = self._has_own_statistics and self._distance(own) <= CLOSE
         built_for = self.built_for if on_any_sign and not fits else None

@@ -97,8 +97,10 @@ class Race(Generic[T]):
 
     def leaning_away_from(self, favourite: T) -> bool:
         """A rival does better, though not clearly enough to win."""
-        own = self.trials[favourite]
-        return any(self.trials[each].beats(own, _LEANING_T) for each in self.left)
+        return any(self.leans_to(each, favourite) for each in self.left)
+
+    def leans_to(self, one: T, other: T) -> bool:
+        return self.trials[one].beats(self.trials[other], _LEANING_T)
 
     def is_clear(self, winner: T, loser: T) -> bool:
         """In its loss, and in points too."""

@@ -181,3 +181,18 @@ def test_the_reference_models_get_their_published_scores(shared, name, score):
     canonical, folded, data = reference(shared, name, "test")
     data = choose_preprocess(None, canonical, folded, data).apply(data)
     assert assess(Recording(folded, data)).score == pytest.approx(score, abs=0.07)
+
+
+@pytest.mark.parametrize(("given", "is_wrong"), [("0..1", True), ("torch", False)])
+def test_labels_that_cannot_tell_leave_the_word_to_the_batch_norm(given, is_wrong):
+    """The brightest channel is the class, under any scaling."""
+    labels = np.arange(200) % 3
+    pixels = (40 + 160 * np.eye(3)[labels][:, None, None] + NOISE).astype(np.uint8)
+    seen = Preprocess.parse("torch").apply(pixels).reshape(-1, 3)
+    mean, variance = seen.mean(axis=0), seen.var(axis=0)
+    b = Builder()
+    x = b.conv(b.input(COLOUR), np.eye(3).reshape(3, 1, 1, 3))
+    x = b.op(Op.BATCH_NORM, x, np.sqrt(variance + 1e-3), mean, mean, variance)
+    graph = b.graph(b.op(Op.SOFTMAX, b.dense(b.mean(x, (1, 2)), 15 * np.eye(3), np.zeros(3))))
+    choice = choose_preprocess(given, graph, runnable(graph), for_classifier((pixels, labels), 3))
+    assert ["trained on torch. It fits" in each for each in choice.conflicts] == [True] * is_wrong
