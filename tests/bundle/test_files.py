@@ -44,7 +44,10 @@ def test_a_fault_at_the_last_file_changes_nothing(fault, raised, folder, monkeyp
     assert contents(folder) == OLD
 
 
-def test_ctrl_c_waits_for_the_renames(folder, monkeypatch):
+def test_ctrl_c_waits_for_the_renames(folder, monkeypatch, request):
+    # A job in the background starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     replace = Path.replace
 
     def interrupted(path, target):
